@@ -1,0 +1,108 @@
+"""A split SE-PyramidNet with a GDN codec, over a fading channel.
+
+    python -m jaxwir.main --config=configs/e2e.py         # quick: an embedded sample, offline
+    python -m jaxwir.main --config=configs/e2e.py:small   # CIFAR-100 on a laptop's CPU
+    python -m jaxwir.main --config=configs/e2e.py:fast    # CIFAR-100 on one accelerator, one model for all SNRs
+    python -m jaxwir.main --config=configs/e2e.py:paper   # as published: 620 epochs, one model for each SNR
+
+docs/configuration.md explains each field, and docs/benchmarks.md has the measured results.
+"""
+
+from ml_collections import ConfigDict
+
+
+def _stage(
+    epochs: float, batch_size: int, optimizer: str, learning_rate: float, weight_decay: float, schedule: str
+) -> dict[str, object]:
+    return {
+        "epochs": float(epochs),
+        "batch_size": batch_size,
+        "optimizer": optimizer,
+        "learning_rate": learning_rate,
+        "weight_decay": weight_decay,
+        "schedule": schedule,
+    }
+
+
+def paper() -> ConfigDict:
+    config = ConfigDict(type_safe=False)
+    config.name = "e2e-paper"
+    config.seed = 0
+    config.precision = "auto"
+    config.checkpoint_every_s = 60.0
+    config.data = {
+        "source": "tfds:cifar100",
+        "image_size": 32,
+        "validation_fraction": 0.05,
+        "test_fraction": 0.2,
+    }
+    config.augment = {"shift": 4, "flip": True, "cutmix": 0.0}
+    config.backbone = {"name": "jaxwir.nn.backbones:PyramidNet", "depth": 54, "base": 18, "widen": 120}
+    config.cut = 45
+    config.codec = {"name": "jaxwir.nn.codecs:gdn"}
+    config.symbols = 128
+    config.channel = {"name": "jaxwir.channels:rayleigh", "equalizer": "zf"}
+    config.train_snr_db = "20"
+    config.label_smoothing = 0.0
+    config.stages = {
+        "backbone": _stage(300, 32, "sgd", 0.025, 5e-4, "step"),
+        "codec": _stage(160, 64, "sgd", 0.01, 5e-4, "step"),
+        "joint": _stage(160, 64, "sgd", 0.01, 5e-4, "step"),
+    }
+    config.sweep = {"snr_db": "0:25:1", "draws": 10, "estimator": "auto"}
+    return config
+
+
+def fast() -> ConfigDict:
+    config = paper()
+    config.name = "e2e-fast"
+    config.augment.cutmix = 0.5
+    config.backbone.update(depth=18, base=48, widen=144, stem_width=64, pad_to=16)
+    config.cut = 15
+    config.codec.adaptive = True
+    config.channel.equalizer = "mmse"
+    config.train_snr_db = "-5:20"
+    config.label_smoothing = 0.1
+    config.stages = {
+        "backbone": _stage(100, 512, "muon", 0.006, 0.1, "linear"),
+        "codec": _stage(4, 512, "muon", 0.004, 0.1, "linear"),
+        "joint": _stage(20, 512, "muon", 0.002, 0.1, "linear"),
+    }
+    return config
+
+
+def small() -> ConfigDict:
+    config = fast()
+    config.name = "e2e-small"
+    config.augment.update(shift=2, cutmix=0.0)
+    config.backbone.update(depth=6, base=32, widen=96, stem_width=64, stem_stride=2)
+    config.cut = 5
+    config.stages = {
+        "backbone": _stage(20, 128, "muon", 0.008, 0.1, "linear"),
+        "codec": _stage(1, 128, "adamw", 0.004, 0.1, "linear"),
+        "joint": _stage(3, 128, "adamw", 0.001, 0.1, "linear"),
+    }
+    return config
+
+
+def quick() -> ConfigDict:
+    config = small()
+    config.name = "e2e-quick"
+    config.data.source = "sample"
+    config.augment.shift = 1
+    config.backbone.update(depth=3, base=16, widen=48, stem_width=32)
+    config.cut = 2
+    config.symbols = 32
+    config.stages = {
+        "backbone": _stage(6, 64, "muon", 0.008, 0.1, "linear"),
+        "codec": _stage(1, 64, "adamw", 0.004, 0.1, "linear"),
+        "joint": _stage(2, 64, "adamw", 0.001, 0.1, "linear"),
+    }
+    return config
+
+
+PRESETS = {"quick": quick, "small": small, "fast": fast, "paper": paper}
+
+
+def get_config(preset: str = "quick") -> ConfigDict:
+    return PRESETS[preset]()

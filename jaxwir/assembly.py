@@ -1,0 +1,133 @@
+"""From checked settings to a model, its link and its stages. Every part is tried on shapes alone first."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import ArrayLike
+
+from jaxwir import devices, plugins, pure, snr
+from jaxwir.channels import Link
+from jaxwir.config import Settings
+from jaxwir.errors import JaxwirError
+from jaxwir.optimizers import Recipe
+from jaxwir.steps import Stage
+from jaxwir.systems import e2e
+
+_PROBE_BATCH = 2
+
+
+def _expect(what: str, result: Any, shape: tuple[int, ...], kind: type = jnp.floating) -> None:
+    found = getattr(result, "shape", None)
+    if found != shape or not jnp.issubdtype(result.dtype, kind):
+        got = f"{result.dtype}{list(found)}" if found is not None else type(result).__name__
+        raise JaxwirError(f"{what} must return a {kind.__name__} array of shape {list(shape)}, but gave {got}")
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+
+
+def link(section: Mapping[str, Any]) -> Link:
+    """The channel that a config section names."""
+    channel, options = plugins.load("channel", section)
+    what, z = f"the channel {section['name']}", jax.ShapeDtypeStruct((_PROBE_BATCH, 8), jnp.complex64)
+    if pilots(section) < 0:
+        raise JaxwirError(f"channel.pilots must be 0 or more, not {pilots(section)}")
+    with plugins.blamed_on(what):
+        found = Link(channel, tuple(sorted((name, _hashable(value)) for name, value in options.items())))
+        hash(found)
+        result = jax.eval_shape(lambda z: channel(jax.random.key(0), z, jnp.zeros(()), **options), z)
+    _expect(what, result, z.shape, jnp.complexfloating)
+    return found
+
+
+def pilots(channel: Mapping[str, Any]) -> int:
+    return channel.get("pilots", 0)
+
+
+def stages(settings: Settings) -> list[Stage]:
+    recipes = {name: Recipe(**fields) for name, fields in settings["stages"].items()}
+    snr_db = snr.interval(settings["train_snr_db"])
+    return e2e.stages(recipes, link(settings["channel"]), snr_db, settings["label_smoothing"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Assembly:
+    """Builds the model that the settings describe, for this many classes."""
+
+    settings: Settings
+    classes: int
+
+    @property
+    def data_symbols(self) -> int:
+        """What is left of B for the encoder, once the pilots are paid for."""
+        symbols, spent = self.settings["symbols"], pilots(self.settings["channel"])
+        if spent >= symbols:
+            raise JaxwirError(f"channel.pilots={spent} leaves none of the symbols={symbols} for data")
+        return symbols - spent
+
+    def _part(self, kind: str, **supplied: Any) -> Any:
+        factory, options = plugins.load(kind, self.settings[kind])
+        with plugins.blamed_on(f"building the {kind} {self.settings[kind]['name']}"):
+            return plugins.call(factory, options, dtype=devices.compute_dtype(self.settings["precision"]), **supplied)
+
+    def backbone(self, rngs: nnx.Rngs) -> Any:
+        backbone = self._part("backbone", classes=self.classes, rngs=rngs)
+        if not (isinstance(backbone, nnx.Module) and all(hasattr(backbone, a) for a in ("depth", "front", "back"))):
+            name = self.settings["backbone"]["name"]
+            raise JaxwirError(f"the backbone {name} must be an nnx.Module with depth, front and back")
+        return backbone
+
+    def codec(self, shape: tuple[int, ...], rngs: nnx.Rngs) -> tuple[nnx.Module, nnx.Module]:
+        pair = self._part("codec", shape=shape, symbols=self.data_symbols, rngs=rngs)
+        if not (isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(p, nnx.Module) for p in pair)):
+            raise JaxwirError(f"the codec {self.settings['codec']['name']} must return two nnx.Modules")
+        return pair[0], pair[1]
+
+    def features(self, backbone: Any, cut: int) -> jax.Array:
+        """Stand-in features at a cut, for use while tracing shapes."""
+        if cut > backbone.depth:
+            raise JaxwirError(f"cut must be from 1 to {backbone.depth}, the backbone's depth, not {cut}")
+        side = self.settings["data"]["image_size"]
+        return backbone.front(jnp.zeros((_PROBE_BATCH, side, side, 3)), cut)
+
+    def feature_shape(self, cut: int) -> tuple[int, ...]:
+        return jax.eval_shape(lambda: self.features(self.backbone(nnx.Rngs(0)), cut)).shape[1:]
+
+    def check(self) -> None:
+        """Try the parts together, so that a mistake gives a sentence and not a tracer's error."""
+        cut = self.settings["cut"]
+        backbone_name, codec_name = (f"the {kind} {self.settings[kind]['name']}" for kind in ("backbone", "codec"))
+
+        def probe() -> None:
+            with plugins.blamed_on(backbone_name):
+                backbone = self.backbone(nnx.Rngs(0))
+                features = self.features(backbone, cut)
+                _expect(backbone_name, backbone.back(features, cut), (_PROBE_BATCH, self.classes))
+            with plugins.blamed_on(codec_name):
+                encoder, decoder = self.codec(features.shape[1:], nnx.Rngs(0))
+                values = encoder(features)
+                _expect(f"the encoder of {codec_name}", values, (_PROBE_BATCH, 2 * self.data_symbols))
+                _expect(f"the decoder of {codec_name}", decoder(values), features.shape)
+
+        jax.eval_shape(probe)
+
+    def builder(self, mean: ArrayLike = (0, 0, 0), std: ArrayLike = (1, 1, 1)) -> Callable[[], e2e.SplitClassifier]:
+        """A function that makes the freshly initialised model, for pixels of this mean and deviation."""
+        shape = self.feature_shape(self.settings["cut"])
+
+        def build() -> e2e.SplitClassifier:
+            rngs = nnx.Rngs(self.settings["seed"])
+            backbone, codec = self.backbone(rngs.fork()), self.codec(shape, rngs.fork())
+            return e2e.SplitClassifier(e2e.Standardise(mean, std), backbone, *codec, self.settings["cut"])
+
+        return build
+
+
+def initialise(build: Callable[[], nnx.Module]) -> pure.Weights:
+    """A model's first weights, from one compiled program."""
+    return jax.device_get(jax.jit(lambda: pure.split(build())[1])())

@@ -1,0 +1,93 @@
+"""Training batches: their order, where the images live, and augmentation on the device."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Float, Int, Key, UInt8
+
+from jaxwir import devices
+from jaxwir.data.dataset import Split
+
+_WINDOW_BYTES = 2**26
+_MOST_STEPS = 64
+
+
+class Batch(NamedTuple):
+    images: UInt8[Array, "batch height width 3"]
+    targets: Float[Array, "batch classes"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Augment:
+    """A random shift of up to `shift` pixels with black borders, a mirror, and CutMix on a share of the images."""
+
+    shift: int = 0
+    flip: bool = False
+    cutmix: float = 0.0
+
+    def __call__(self, key: Key[Array, ""], batch: Batch) -> Batch:
+        images, targets = batch
+        count, side, _, _ = images.shape
+        dy, dx, mirror, mix, area, top, left = jax.random.uniform(key, (7, count, 1))
+        pixels = jnp.arange(side)
+
+        rows, columns = (pixels + (u * (2 * self.shift + 1)).astype(int) for u in (dy, dx))
+        columns = jnp.where(self.flip & (mirror < 0.5), columns[:, ::-1], columns)
+        padded = jnp.pad(images, ((0, 0), (self.shift,) * 2, (self.shift,) * 2, (0, 0)))
+        images = jax.vmap(lambda image, rows, columns: image[rows][:, columns])(padded, rows, columns)
+
+        if self.cutmix:
+            reach = jnp.where(mix < self.cutmix, jnp.sqrt(area) * side / 2, 0)
+            down, across = (jnp.abs(pixels + 0.5 - centre * side) < reach for centre in (top, left))
+            box = down[:, :, None] & across[:, None, :]
+            images = jnp.where(box[..., None], jnp.roll(images, 1, axis=0), images)
+            targets += box.mean((1, 2))[:, None] * (jnp.roll(targets, 1, axis=0) - targets)
+        return Batch(images, targets)
+
+
+class Window(NamedTuple):
+    """The data for a run of steps: step i trains on `images[rows[i]]`, or on `images[i]` if there are no rows."""
+
+    images: Array
+    labels: Array
+    rows: Int[Array, "steps batch"] | None
+
+    def take(self, step: Array) -> tuple[Array, Array]:
+        if self.rows is None:
+            return self.images[step], self.labels[step]
+        return self.images[self.rows[step]], self.labels[self.rows[step]]
+
+
+class Feed:
+    """Shuffled batches that depend only on the seed and the step.
+
+    The images stay on the devices if they fit, and are otherwise sent a window at a time. Both give the same batches.
+    """
+
+    def __init__(self, split: Split, batch_size: int, seed: tuple[int, ...], mesh: Mesh, room: int | None = None) -> None:
+        self._split, self._batch_size, self._seed = split, batch_size, seed
+        self._by_step = NamedSharding(mesh, PartitionSpec(None, "batch"))
+        self.most_steps = int(np.clip(_WINDOW_BYTES // (batch_size * split.images[0].nbytes), 1, _MOST_STEPS))
+        self.streamed = split.images.nbytes > (devices.room_for_data(mesh) if room is None else room)
+        if not self.streamed:
+            self._resident = jax.device_put((split.images, split.labels), devices.replicated(mesh))
+        self._order = functools.lru_cache(maxsize=2)(self._shuffle)
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        return np.random.default_rng((*self._seed, epoch)).permutation(len(self._split)).astype(np.int32)
+
+    def window(self, step: int) -> Window:
+        """The next `most_steps` batches. A batch may straddle two epochs, so that no image is left out."""
+        positions = np.arange(step * self._batch_size, (step + self.most_steps) * self._batch_size)
+        epochs, places = np.divmod(positions, len(self._split))
+        rows = np.concatenate([self._order(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)])
+        rows = rows.reshape(self.most_steps, -1)
+        if self.streamed:
+            images, labels = jax.device_put((self._split.images[rows], self._split.labels[rows]), self._by_step)
+            return Window(images, labels, None)
+        return Window(*self._resident, jax.device_put(rows, self._by_step))

@@ -1,0 +1,96 @@
+"""Data sets stored as one folder for each class, with or without train and test folders above."""
+
+import os
+import re
+import unicodedata
+from pathlib import Path
+
+from jaxwir.data import images
+from jaxwir.data.dataset import Source, Split, require_memory, split_called
+from jaxwir.errors import JaxwirError
+
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
+
+
+def _natural(path: Path) -> tuple[list[str | int], str]:
+    """Sorts 2 before 10, and the same on every file system."""
+    name = _spelling(path)
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.casefold())], name
+
+
+def _spelling(path: Path) -> str:
+    """A name as valid text, with accents in one form: macOS stores them apart from their letters."""
+    return unicodedata.normalize("NFC", os.fsencode(path.name).decode(errors="replace"))
+
+
+def visible(folder: Path) -> list[Path]:
+    entries = (p for p in folder.iterdir() if not p.name.startswith(".") and p.name.casefold() not in _CLUTTER)
+    return sorted(entries, key=_natural)
+
+
+def _files(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
+    """Every file below a folder. Links are followed, but not round a loop."""
+    if (real := folder.resolve()) in above:
+        return []
+    return [file for p in visible(folder) for file in (_files(p, above | {real}) if p.is_dir() else [p])]
+
+
+def _split_folders(root: Path) -> dict[str, Path]:
+    folders = [path for path in visible(root) if path.is_dir()]
+    if len(folders) == 1 and not split_called(folders[0].name) and any(p.is_dir() for p in visible(folders[0])):
+        return _split_folders(folders[0])  # the wrapper that unpacking an archive leaves
+    found: dict[str, Path] = {}
+    for folder in folders:
+        # A class may be called "train", so a split must hold folders of its own.
+        split = split_called(folder.name.rpartition("_")[2])
+        if split and any(p.is_dir() for p in visible(folder)) and found.setdefault(split, folder) != folder:
+            raise JaxwirError(f"both {found[split]} and {folder} look like the {split} images; keep one")
+    if not found:
+        return {"train": root}
+    if "train" not in found:
+        raise JaxwirError(f"{root} has a {min(found)} folder but no train folder of class folders")
+    for folder in folders:
+        if split_called(folder.name) and folder not in found.values():
+            raise JaxwirError(f"{folder} has no class folders, so its images have no labels; sort them or move it away")
+    return found
+
+
+def _label(folder: Path, classes: list[str]) -> int:
+    name = _spelling(folder)
+    alike = [name] if name in classes else [c for c in classes if c.casefold() == name.casefold()]
+    if len(alike) != 1:
+        raise JaxwirError(f"{folder} matches no single class among the training folders")
+    return classes.index(alike[0])
+
+
+def from_folders(root: Path, size: int) -> Source:
+    """The training folders name the classes. Files that cannot be used are listed, and left out."""
+    folders = _split_folders(root)
+    classes = [_spelling(path) for path in visible(folders["train"]) if path.is_dir()]
+    if not classes:
+        raise JaxwirError(f"{root} has no class folders; put each class's images in a folder of its name")
+
+    skipped: list[str] = []
+    listed: dict[str, list[tuple[Path, int]]] = {split: [] for split in folders}
+    for split, folder in folders.items():
+        for entry in visible(folder):
+            if not entry.is_dir():
+                skipped.append(f"{entry}: not in a class folder")
+                continue
+            label, files = _label(entry, classes), _files(entry)
+            if split == "train" and not files:
+                raise JaxwirError(f"the class folder {entry} is empty")
+            listed[split] += [(file, label) for file in files]
+    require_memory(sum(map(len, listed.values())), size)
+
+    splits = {}
+    for split, items in listed.items():
+        examples = []
+        loaded = images.in_parallel(lambda item: images.load(item[0], size), items, f"read {split}")
+        for result, (_, label) in zip(loaded, items, strict=True):
+            if isinstance(result, str):
+                skipped.append(result)
+            else:
+                examples.append((result[0], label, result[1]))
+        splits[split] = Split.of(examples)
+    return Source(_spelling(root.resolve()), classes, splits, skipped)

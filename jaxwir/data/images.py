@@ -1,0 +1,89 @@
+"""One image, from a file or an array, as upright 8-bit RGB of the size that the model takes."""
+
+import io
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from jaxwir import progress
+from jaxwir.data.dataset import digest
+from jaxwir.errors import JaxwirError
+
+Pixels = UInt8[np.ndarray, "size size 3"]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Pillow knows more formats, but hands some of them to outside programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+MOST_FILE_BYTES = 2**29
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Deep grey images by scaling. Pillow's own conversion clips them to white."""
+    if image.mode != "F" and not image.mode.startswith("I"):
+        return image
+    values = np.asarray(image)
+    return Image.fromarray(to_uint8(values if image.mode == "F" else values.clip(0, 65535).astype(np.uint16)))
+
+
+def to_uint8(values: np.ndarray) -> np.ndarray:
+    """Pixel values as 0 to 255: from uint16's whole range, from floats in 0 to 1, or as they are."""
+    if values.dtype == np.uint8:
+        return values
+    if values.dtype.kind not in "buif":
+        raise JaxwirError(f"pixels must be numbers, not {values.dtype}")
+    low, high = values.min(), values.max()
+    if not (low >= 0 and (high <= 255 or values.dtype == np.uint16)):
+        raise JaxwirError(f"pixels must lie in 0 to 255 or 0 to 1, but these span {low:g} to {high:g}; do not normalise")
+    scale = 1 / 257 if values.dtype == np.uint16 else 255 if values.dtype.kind in "bf" and high <= 1 else 1
+    return np.rint(values * np.float32(scale)).astype(np.uint8)
+
+
+def fit(image: Image.Image, size: int) -> Pixels:
+    """RGB over a white ground, scaled to cover a square and cropped about its centre."""
+    image = _eight_bit(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BICUBIC))
+
+
+def decode(content: bytes, size: int) -> Pixels:
+    """A file's content as pixels. Raises `JaxwirError` with the reason if it is not a readable image."""
+    try:
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
+        image.draft(None, (4 * size, 4 * size))  # JPEG decodes far faster at a fraction of its size
+        return fit(ImageOps.exif_transpose(image), size)
+    except UnidentifiedImageError:
+        raise JaxwirError("not an image in a known format") from None
+    except Exception as error:  # Pillow's decoders raise many types for a damaged file
+        raise JaxwirError(str(error) or type(error).__name__) from error
+
+
+def load(path: Path, size: int) -> tuple[Pixels, int] | str:
+    """A file's pixels and digest, or else a line that says why it has none."""
+    try:
+        if not path.is_file():
+            return f"{path}: no such file"
+        if path.stat().st_size > MOST_FILE_BYTES:
+            return f"{path}: larger than {MOST_FILE_BYTES >> 20} MiB"
+        content = path.read_bytes()
+        return decode(content, size), digest(content)
+    except (OSError, JaxwirError) as error:
+        return f"{path}: {error}"
+
+
+def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
+    """`map` on threads, since Pillow's decoders release the interpreter."""
+    chunks = (items[start : start + 64] for start in range(0, len(items), 64))
+    with ThreadPoolExecutor(os.cpu_count()) as pool, progress.bar(title, len(items), "image") as bar, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about odd metadata, which is harmless here
+        for results in pool.map(lambda chunk: [function(item) for item in chunk], chunks):
+            bar.update(len(results))
+            yield from results

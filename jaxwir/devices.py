@@ -1,0 +1,74 @@
+"""Which devices do the work, in what precision, and how a batch is spread over them."""
+
+import contextlib
+import functools
+import math
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
+
+MOST_CPU_DEVICES = 8
+
+_XLA_FLAGS = {
+    # Unrolling short channel loops makes LLVM vectorise the wrong loop, at a third of the speed.
+    "xla_backend_extra_options": "xla_cpu_disable_loop_unrolling=1",
+    # XLA aborts when one CPU device waits 40 s for another, as after a laptop's sleep.
+    "xla_cpu_collective_call_warn_stuck_timeout_seconds": "600",
+    "xla_cpu_collective_call_terminate_timeout_seconds": "1000000",
+}
+
+
+@functools.cache
+def prepare() -> None:
+    """Tune JAX before its first computation. Whatever the user has set stays as it is."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    ours = [f"--{name}={value}" for name, value in _XLA_FLAGS.items() if name not in flags]
+    os.environ["XLA_FLAGS"] = " ".join([flags, *ours]).strip()
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in flags:
+        # Cores that each own a part of the batch are faster than cores that share every small operation.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        with contextlib.suppress(RuntimeError):  # JAX is already running
+            jax.config.update("jax_num_cpu_devices", min(2 ** int(math.log2(cores)), MOST_CPU_DEVICES))
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxwir" / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+def compute_dtype(precision: str) -> DTypeLike:
+    """The type of matrix operands. "auto" is bfloat16 wherever the hardware multiplies it natively."""
+    if precision != "auto":
+        return jnp.dtype(precision)
+    cpu = Path("/proc/cpuinfo")
+    native = jax.default_backend() != "cpu" or (cpu.exists() and "avx512_bf16" in cpu.read_text())
+    return jnp.dtype(jnp.bfloat16 if native else jnp.float32)
+
+
+def mesh_for(batch_size: int) -> Mesh:
+    """A one-axis mesh over as many devices as share the batch evenly."""
+    count = max(n for n in range(1, jax.device_count() + 1) if batch_size % n == 0)
+    return Mesh(np.array(jax.devices()[:count]), ("batch",))
+
+
+def replicated(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def batched(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec("batch"))
+
+
+def describe(mesh: Mesh) -> str:
+    used = f"{mesh.size}" if mesh.size == jax.device_count() else f"{mesh.size} of {jax.device_count()}"
+    return f"{used} x {jax.devices()[0].device_kind}"
+
+
+def room_for_data(mesh: Mesh) -> int:
+    """The bytes of training data that each device may hold: a quarter of its memory, or a share of 1 GiB on CPUs."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return limit // 4 if limit else 2**30 // mesh.size

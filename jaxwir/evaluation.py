@@ -1,0 +1,88 @@
+"""The rows of an e2e sweep: the system, and the two baselines that it must be read against."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array
+
+from jaxwir import assembly, estimators, plugins, snr, sweep
+from jaxwir.channels import Link
+from jaxwir.data.dataset import Split
+from jaxwir.errors import JaxwirError
+from jaxwir.inference import Frozen
+from jaxwir.report.results import Row
+from jaxwir.systems.e2e import LabelSender, SplitClassifier
+
+MOST_PASSES = 2**17
+
+
+def channel_title(section: Mapping[str, Any]) -> str:
+    """A channel and its options in one line, such as "rayleigh, equalizer=zf"."""
+    name = section["name"].removeprefix(f"{plugins.BUILT_IN['channel']}:")
+    return ", ".join([name, *(f"{key}={value}" for key, value in sorted(section.items()) if key != "name")])
+
+
+def estimator_title(link: Link, estimator: str) -> str:
+    return "weighted" if estimator == "auto" and link.as_faded_awgn() else "drawn"
+
+
+def _classify(model: SplitClassifier, _rows: Array, images: Array, labels: Array) -> tuple[Array, Array]:
+    logits = model.classify(images)
+    return logits.argmax(1), sweep.rank(logits, labels)
+
+
+class Evaluation:
+    """One channel and one list of SNRs. Every scheme meets the same images and the same noise."""
+
+    def __init__(
+        self, parts: assembly.Assembly, channel: Mapping[str, Any], snr_db: Sequence[float], draws: int, estimator: str
+    ) -> None:
+        link = assembly.link(channel)
+        self._parts, self._channel, self._snr_db, self._draws = parts, channel, snr_db, draws
+        self._estimator = estimator_title(link, estimator)
+        self._link, self._plan = sweep.plan(link, np.array(snr_db), draws, weighted=estimator == "auto")
+        self.passes = len(self._plan.tags)
+        if self.passes > MOST_PASSES:
+            raise JaxwirError(f"this sweep needs {self.passes:,} passes, over {MOST_PASSES:,}; use fewer SNRs or draws")
+
+    def _rows(self, scheme: str, curve: sweep.Curve, images: int, split: str) -> list[Row]:
+        low, high = snr.interval(self._parts.settings["train_snr_db"])
+        trained_at = f"{low:g}" if low == high else f"{low:g} to {high:g}"
+        rows = []
+        for index, snr_db in enumerate(self._snr_db):
+            training = "mixed" if low < high else "matched" if snr_db == low else "fixed"
+            top1, top5 = ([round(float(column[index]), 6) for column in accuracy] for accuracy in curve)
+            rows.append(
+                Row(
+                    scheme,
+                    snr_db,
+                    *(top1[0], top5[0], *top1[1:], *top5[1:]),
+                    images=images,
+                    split=split,
+                    channel=channel_title(self._channel),
+                    symbols=self._parts.data_symbols + assembly.pilots(self._channel),
+                    training=training if scheme == "e2e" else "none",
+                    train_snr_db=trained_at if scheme == "e2e" else "",
+                    estimator=self._estimator,
+                    draws=self._draws,
+                )
+            )
+        return rows
+
+    def _sweep(self, system: Frozen, inputs: np.ndarray, labels: np.ndarray, title: str) -> sweep.Curve:
+        return sweep.sweep(system, self._link, self._plan, inputs, labels, seed=self._parts.settings["seed"], title=title)
+
+    def system(self, model: Frozen, examples: Split, split: str) -> list[Row]:
+        return self._rows("e2e", self._sweep(model, examples.images, examples.labels, "sweep"), len(examples), split)
+
+    def baselines(self, unsplit: Frozen, examples: Split, split: str) -> list[Row]:
+        """The unsplit network with no channel, and the same network on the device with its label sent."""
+        guesses, ranks = unsplit.collect(_classify, (examples.images, examples.labels), title="baselines")
+        hits = [np.full(len(self._snr_db), np.sum(ranks < k)) for k in (1, sweep.TOP)]
+        ceiling = sweep.Curve(*(estimators.accuracy(total, total, len(examples)) for total in hits))
+
+        sender = Frozen(LabelSender(self._parts.classes, self._parts.data_symbols))
+        top1 = self._sweep(sender, guesses, examples.labels, "baselines").top1
+        sent = sweep.Curve(top1, top1)  # one label is sent, so there is no second guess
+        return self._rows("label", sent, len(examples), split) + self._rows("unsplit", ceiling, len(examples), split)

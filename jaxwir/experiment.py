@@ -1,0 +1,80 @@
+"""A whole experiment: check the config, train the stages, sweep, and report."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+from ml_collections import ConfigDict
+
+from jaxwir import assembly, devices, progress, pure, snr
+from jaxwir import config as configs
+from jaxwir.data import sources
+from jaxwir.data.batches import Augment
+from jaxwir.data.dataset import Dataset
+from jaxwir.files import write_whole
+from jaxwir.train import Trainer
+from jaxwir.trained import Data, Run
+from jaxwir.workdir import Workdir
+
+_SKIPPED_SHOWN = 10
+
+
+def _record(workdir: Workdir, settings: configs.Settings, data: Dataset) -> None:
+    """Write down, and tell the user, what is trained on what."""
+    counts = {"train": len(data.train), "validation": len(data.validation), "test": len(data.test)}
+    about = {"title": data.title, "fingerprint": data.fingerprint, "images": counts, "classes": data.classes}
+    workdir.write(settings, about)
+    write_whole(workdir.splits, json.dumps(data.carved) + "\n")
+    sizes = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    progress.say(f"data: {data.title}; {len(data.classes)} classes; {sizes} images of {data.train.images.shape[1]} pixels")
+    if data.skipped:
+        write_whole(workdir.skipped, "".join(f"{line}\n" for line in data.skipped))
+        progress.say(f"skipped {len(data.skipped):,} files, all listed in {workdir.skipped}:")
+        progress.say("\n".join(f"  {line}" for line in data.skipped[:_SKIPPED_SHOWN]))
+
+
+def run(
+    config: ConfigDict | Mapping[str, Any], workdir: str | os.PathLike[str] | None = None, *, data: Data | None = None
+) -> Run:
+    """Train, sweep and report in `workdir` (by default `runs/NAME`), or go on with the same run there.
+
+    `data` replaces `config.data.source`: a source, or a dictionary with `x_train`, `y_train` and so on.
+    """
+    settings = configs.check(config)
+    source = settings["data"]["source"] if data is None else os.fspath(data) if isinstance(data, os.PathLike) else data
+    settings["data"]["source"] = sources.absolute(source) if isinstance(source, str) else sources.IN_MEMORY
+    folder = Workdir(workdir or Path("runs", settings["name"]))
+    folder.require_compatible(settings)
+
+    devices.prepare()
+    stages = assembly.stages(settings)
+    assembly.Assembly(settings, classes=2).check()  # before the data, which may take minutes to arrive
+    dataset = sources.load(**settings["data"] | {"source": source})
+
+    with folder.locked():
+        folder.require_compatible(settings)
+        folder.require_same_data(dataset.fingerprint, dataset.title)
+        _record(folder, settings, dataset)
+        build = assembly.Assembly(settings, len(dataset.classes)).builder(*dataset.pixel_statistics())
+        precision = jnp.dtype(devices.compute_dtype(settings["precision"])).name
+        progress.say(f"{settings['name']}: training in {folder.path}, with {precision} products")
+        trainer = Trainer(
+            pure.outline(build)[0],
+            dataset,
+            Augment(**settings["augment"]),
+            settings["seed"],
+            folder.checkpoints,
+            folder.events,
+            settings["checkpoint_every_s"],
+        )
+        trainer.run(stages, lambda: assembly.initialise(build))
+
+    trained = Run(folder.path, dataset)
+    if not trained.has_results(snr.points(settings["sweep"]["snr_db"])):
+        trained.sweep()
+    else:
+        trained.report()
+    return trained

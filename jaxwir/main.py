@@ -1,0 +1,181 @@
+"""The command line: flags and verbs. Each verb imports what it needs."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jaxwir
+from jaxwir.errors import JaxwirError, suggest
+
+
+def _config(args: argparse.Namespace) -> Any:
+    from jaxwir import config
+
+    return config.check(config.load_config(args.config, args.fields))  # fails before JAX is imported
+
+
+def _print_tables(curves: Any) -> None:
+    from jaxwir.report.curves import tables
+
+    print(*tables(curves), sep="\n\n")
+
+
+def _train(args: argparse.Namespace) -> None:
+    from jaxwir.report.curves import group
+
+    config = _config(args)
+    run = jaxwir.run(config, args.workdir)
+    _print_tables(group(run.path.name, run.results))
+    print(f"report: {run.path / 'report.html'}")
+
+
+def _channel(args: argparse.Namespace) -> dict[str, str]:
+    return args.fields | ({"name": args.channel} if args.channel else {})
+
+
+def _sweep(args: argparse.Namespace) -> None:
+    from jaxwir.report import curves, results
+
+    run = jaxwir.open_run(args.run)
+    options = {name: getattr(args, name) for name in ("draws", "estimator", "split", "data")}
+    rows = run.sweep(args.snr_db, channel=_channel(args), save=not args.out, **options)
+    if args.out:
+        results.write(Path(args.out), rows)
+    _print_tables(curves.group(run.path.name, rows))
+    print(f"results: {args.out or run.path / 'results.csv'}")
+
+
+def _predict(args: argparse.Namespace) -> None:
+    run = jaxwir.open_run(args.run)
+    prediction = run.predict(args.images, args.snr_db, channel=_channel(args), seed=args.seed)
+    records = []
+    for path, label, chances in zip(args.images, *prediction, strict=True):
+        top = [(run.classes[i], round(float(chances[i]), 4)) for i in (-chances).argsort(kind="stable")[:5]]
+        records.append({"path": path, "label": label, "top": [{"label": n, "probability": p} for n, p in top]})
+        if not args.json:
+            print(f"{path}: {label} ({top[0][1]:.1%}); then " + ", ".join(f"{n} ({p:.1%})" for n, p in top[1:]))
+    if args.json:
+        print(json.dumps(records, indent=2))
+
+
+def _report(args: argparse.Namespace) -> None:
+    from jaxwir.report.page import read_curves
+
+    page = jaxwir.write_report(args.runs, args.out)
+    _print_tables(read_curves(args.runs))
+    print(f"report: {page}")
+
+
+def _profile(args: argparse.Namespace) -> None:
+    from jaxwir.report.curves import Table
+    from jaxwir.workdir import Workdir
+
+    if args.run and args.fields:
+        raise JaxwirError("profile takes a run, or a config with --config.FIELD flags, but not both")
+    manifest = Workdir(args.run).read() if args.run else None
+    config = manifest["config"] if manifest else _config(args)
+    classes = len(manifest["data"]["classes"]) if manifest else args.classes
+    cuts = jaxwir.profile(config, classes)
+    if args.json:
+        print(json.dumps([cut._asdict() for cut in cuts], indent=2))
+        return
+    header = ["cut", "features", "device MACs", "device parameters", "server MACs", "server parameters"]
+    rows = [["* " * (c.cut == config["cut"]) + str(c.cut), "x".join(map(str, c.features)), *(f"{n:,}" for n in c[2:])] for c in cuts]
+    print(Table(f"{config['name']}: one image, B = {config['symbols']}, {classes} classes; * is the config's cut", header, rows))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise JaxwirError(f"{message}; see `{self.prog} --help`")
+
+
+def _parsers() -> tuple[_Parser, dict[str, Any]]:
+    parser = _Parser(
+        prog="jaxwir",
+        description="Wireless image recognition. With no verb it trains: jaxwir --config=configs/e2e.py",
+        epilog="`jaxwir VERB --help` lists a verb's flags. JAXWIR_TRACEBACK=1 shows where an error came from.",
+    )
+    parser.add_argument("--version", action="version", version=jaxwir.__version__)
+    verbs = parser.add_subparsers(metavar="VERB", required=True)
+
+    def verb(action: Any, summary: str, dotted: str = "", epilog: str = "") -> argparse.ArgumentParser:
+        added = verbs.add_parser(action.__name__[1:], help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        added.set_defaults(action=action, dotted=dotted)
+        return added
+
+    fields = "--config.", "--config.FIELD=VALUE changes a field, such as --config.data.source=tfds:cifar100."
+    options = "--channel.", "--channel.OPTION=VALUE changes an option of the channel, such as --channel.k_factor=4."
+    train = verb(_train, "train a system, sweep it and write a report; the same command resumes", *fields)
+    sweep = verb(_sweep, "measure a run's accuracy at a list of SNRs", *options)
+    predict = verb(_predict, "send pictures through a run's device, channel and server", *options)
+    report = verb(_report, "write the figures and report.html of one run, or compare several")
+    profile = verb(_profile, "count MACs and parameters on the device and the server at every cut", *fields)
+
+    for each in (train, profile):
+        each.add_argument("--config", default="configs/e2e.py", help="FILE or FILE:PRESET (default: %(default)s)")
+    for each in (sweep, predict):
+        each.add_argument("run", help="a run's workdir")
+        each.add_argument("--channel", help="awgn, rayleigh, rician or module:function (default: as trained)")
+    for each in (predict, profile):
+        each.add_argument("--json", action="store_true", help="print JSON")
+    train.add_argument("--workdir", help="the run's folder (default: runs/NAME, from the config's name)")
+    sweep.add_argument("--snr_db", help="such as 10, 0,5,10 or -5:25:1; a range includes both ends")
+    sweep.add_argument("--draws", type=int, help="the precision, as channel draws for each image and SNR")
+    sweep.add_argument("--estimator", help="auto, or draw to rule out the weighted-AWGN estimator")
+    sweep.add_argument("--split", default="test", help="test or validation (default: %(default)s)")
+    sweep.add_argument("--data", help="where the run's data is now, if it has moved")
+    sweep.add_argument("--out", help="write the rows to this CSV file, and leave the run as it is")
+    predict.add_argument("images", nargs="+", help="image files")
+    predict.add_argument("--snr_db", default="20", help="the mean SNR (default: %(default)s)")
+    predict.add_argument("--seed", type=int, default=0, help="picks the fade and the noise (default: %(default)s)")
+    report.add_argument("runs", nargs="+", help="workdirs")
+    report.add_argument("--out", help="a folder (default: the run's own, or `comparison` beside the first run)")
+    profile.add_argument("run", nargs="?", help="a workdir, in place of --config")
+    profile.add_argument("--classes", type=int, default=100, help="with --config (default: %(default)s)")
+    return parser, verbs.choices
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser, verbs = _parsers()
+    if not argv:
+        argv = ["--help"]
+    elif argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version"):
+        argv = ["train", *argv]
+    elif not argv[0].startswith("-") and argv[0] not in verbs:
+        raise JaxwirError(f"there is no verb {argv[0]!r}; {suggest(argv[0], verbs)}")
+
+    dotted = verbs[argv[0]].get_default("dotted") if argv[0] in verbs else ""
+    fields, rest, words = {}, [], iter(argv)
+    for word in words:
+        is_field = bool(dotted) and word.startswith(dotted)
+        if (is_field or word == "--snr_db") and "=" not in word:  # argparse would take "-5:25:1" for a flag
+            word = f"{word}={next(words, '')}"  # noqa: PLW2901
+        if is_field:
+            field, _, value = word.removeprefix(dotted).partition("=")
+            fields[field] = value
+        else:
+            rest.append(word)
+    return argparse.Namespace(**vars(parser.parse_args(rest)), fields=fields)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        args = _parse(list(sys.argv[1:] if argv is None else argv))
+        args.action(args)
+    except (JaxwirError, OSError) as error:
+        if os.environ.get("JAXWIR_TRACEBACK"):
+            raise
+        print(f"jaxwir: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("jaxwir: interrupted; training resumes from its last checkpoint", file=sys.stderr)
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Layers, backbones and codecs, as Flax NNX modules."""

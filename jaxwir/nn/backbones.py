@@ -1,0 +1,129 @@
+"""Classifiers that can be cut in two."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from jaxwir.cost import Cost
+from jaxwir.errors import JaxwirError
+from jaxwir.nn import ops
+from jaxwir.nn.blocks import blockwise
+from jaxwir.nn.layers import BatchNorm, Conv
+from jaxwir.nn.units import FoldedUnit, Units, UnitShape, round_up
+
+Logits = Float[Array, "batch classes"]
+
+
+class Backbone(Protocol):
+    """An NNX module for which `back(front(images, cut), cut)` is one classifier at every cut from 1 to `depth`."""
+
+    depth: int
+
+    def front(self, images: ops.Maps, cut: int) -> Array: ...
+
+    def back(self, features: Array, cut: int) -> Logits: ...
+
+
+class Chain(nnx.Module):
+    """A backbone made of any layers: a stem, units that it can be cut after, and a head."""
+
+    def __init__(self, stem: Callable, units: Sequence[Callable], head: Callable) -> None:
+        self.stem, self.units, self.head = stem, nnx.List(units), head
+        self.depth = len(units)
+
+    def front(self, images: ops.Maps, cut: int) -> Array:
+        return functools.reduce(lambda x, unit: unit(x), list(self.units)[:cut], self.stem(images))
+
+    def back(self, features: Array, cut: int) -> Logits:
+        return self.head(functools.reduce(lambda x, unit: unit(x), list(self.units)[cut:], features))
+
+
+def _run_folded(strides: Sequence[int], units: Sequence[FoldedUnit], x: ops.Maps) -> ops.Maps:
+    for unit, stride in zip(units, strides, strict=True):
+        x = unit(x, stride)
+    return x
+
+
+class PyramidNet(nnx.Module):
+    """SE-PyramidNet. Unit k has width ⌊base + widen (k - 1) / depth⌋, and the maps halve after each third.
+
+    The defaults are the paper's. `pad_to` changes the stored shapes and the speed, never the function.
+    """
+
+    def __init__(
+        self,
+        *,
+        classes: int,
+        depth: int = 54,
+        base: int = 18,
+        widen: int = 120,
+        stem_width: int = 16,
+        stem_stride: int = 1,
+        pad_to: int = 8,
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if depth < 3 or widen < 0 or min(base, stem_width, stem_stride, pad_to) < 1 or stem_width > 4 * base:
+            raise JaxwirError("PyramidNet needs depth >= 3, widen >= 0, stem_width <= 4 * base and the rest >= 1")
+        shapes, channels = [], stem_width
+        for k in range(depth):
+            shapes.append(UnitShape(channels, base + widen * k // depth, 2 if k in (depth // 3, 2 * depth // 3) else 1))
+            channels = shapes[-1].outputs
+        self.depth, self.shapes = depth, tuple(shapes)
+        self.stem = Conv(3, stem_width, 2 * stem_stride + 1, stride=stem_stride, dtype=dtype, rngs=rngs)
+        self.stem_norm = BatchNorm(jnp.ones(stem_width))
+        # A strided unit changes the maps' size, so it stands alone.
+        runs = itertools.groupby(shapes, lambda s: (round_up(s.width, pad_to), s.stride == 2 and object()))
+        self.stacks = nnx.List([Units(list(run), width, dtype, rngs) for (width, _), run in runs])
+        self.folded_units: list[FoldedUnit] = nnx.data([])
+        self.norm = BatchNorm(jnp.ones(channels))
+        self.head = nnx.Linear(channels, classes, rngs=rngs)
+
+    def _fold(self) -> list[FoldedUnit]:
+        return [unit for stack in self.stacks for unit in stack.folded()]
+
+    def freeze(self) -> None:
+        """Replace the trainable units by their inference form, so that no call has to fold them."""
+        self.folded_units, self.stacks = nnx.data(self._fold()), nnx.List([])
+
+    def _units(self, x: ops.Maps, start: int, stop: int) -> ops.Maps:
+        if self.norm.use_running_average:
+            units, strides = self.folded_units or self._fold(), [shape.stride for shape in self.shapes]
+            # One loop for each size of map, since smaller maps fit the cache in larger blocks.
+            edges = sorted({start, stop, *(k + 1 for k in range(start, stop) if strides[k] == 2)})
+            for a, b in itertools.pairwise(edges):
+                x = blockwise(functools.partial(_run_folded, tuple(strides[a:b])), list(units[a:b]), x)
+        else:
+            first = 0
+            for stack in self.stacks:
+                a, b = max(start - first, 0), min(stop - first, len(stack.shapes))
+                x = stack(x, a, b) if a < b else x
+                first += len(stack.shapes)
+        return ops.with_channels(x, self.shapes[stop - 1].outputs)
+
+    def front(self, images: ops.Maps, cut: int) -> ops.Maps:
+        return self._units(self.stem_norm(self.stem(images)), 0, cut)
+
+    def back(self, features: ops.Maps, cut: int) -> Logits:
+        return self.head(jax.nn.relu(self.norm(self._units(features, cut, self.depth))).mean((1, 2)))
+
+    def costs(self, image_size: int) -> list[tuple[tuple[int, ...], Cost]]:
+        """The output shape and the cost of the stem, each unit and the head, without the padding."""
+        side = -(-image_size // self.stem.stride)
+        stem = self.stem.kernel.size
+        costs = [((side, side, self.shapes[0].inputs), Cost(side**2 * stem, stem + 2 * self.shapes[0].inputs))]
+        for s in self.shapes:
+            reduce, rest, gate = s.inputs * s.width, 9 * s.width**2 + s.width * s.outputs, 2 * s.outputs * s.squeezed
+            norms = 2 * (s.inputs + 2 * s.width + s.outputs)
+            before, side = side, -(-side // s.stride)
+            macs = before**2 * reduce + side**2 * rest + gate
+            costs.append(((side, side, s.outputs), Cost(macs, reduce + rest + gate + s.squeezed + s.outputs + norms)))
+        channels, classes = self.head.kernel.shape
+        return [*costs, ((classes,), Cost(channels * classes, (channels + 1) * classes + 2 * channels))]

@@ -1,0 +1,147 @@
+"""Layers that backbones and codecs share."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import lax
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Float
+
+from jaxwir.nn import ops
+from jaxwir.nn.blocks import blockwise, keep
+
+Channels = Float[Array, " channels"]
+
+
+class Affine(NamedTuple):
+    """x ↦ scale x + shift, for each channel."""
+
+    scale: Channels
+    shift: Channels
+
+    def __call__(self, x: Array) -> Array:
+        return x * self.scale + self.shift
+
+
+class Conv(nnx.Module):
+    """A convolution without bias, with He fan-out initialisation."""
+
+    def __init__(
+        self, inputs: int, outputs: int, size: int, *, stride: int = 1, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs
+    ) -> None:
+        std = (2 / (size * size * outputs)) ** 0.5
+        self.kernel = nnx.Param(std * jax.random.normal(rngs.params(), (size, size, inputs, outputs)))
+        self.stride, self.dtype = stride, dtype
+
+    def __call__(self, x: ops.Maps) -> ops.Maps:
+        stride, dtype = self.stride, self.dtype
+        return blockwise(lambda kernel, x: ops.conv(x, kernel, stride, dtype), ops.pack(self.kernel[...], stride), x)
+
+
+@jax.custom_vjp
+def _moments(x: ops.Maps) -> tuple[Channels, Channels]:
+    """E[x] and E[x²] for each channel, in one pass over x."""
+
+    def of_each_image(_: None, x: ops.Maps) -> tuple[Array, Array]:
+        x = x.astype(jnp.float32)
+        return x.mean((1, 2)), jnp.square(x).mean((1, 2))
+
+    return jax.tree.map(lambda moment: moment.mean(0), blockwise(of_each_image, None, x))
+
+
+_moments.defvjp(
+    lambda x: (_moments(x), x),
+    lambda x, grads: (((grads[0] + 2 * grads[1] * x) * (x.shape[-1] / x.size)).astype(x.dtype),),
+)
+
+
+class BatchNorm(nnx.Module):
+    """Batch normalisation that can hand out its scale and shift, for folding into a neighbour.
+
+    It follows PyTorch: momentum 0.1, and an unbiased running variance. `scale` is the initial
+    scale: ones for each channel, zeros for padding. A leading axis on it makes a stack of layers.
+    """
+
+    MOMENTUM = 0.1
+    EPSILON = 1e-5
+
+    def __init__(self, scale: ArrayLike) -> None:
+        scale = jnp.asarray(scale, jnp.float32)
+        self.scale = nnx.Param(scale)
+        self.bias = nnx.Param(jnp.zeros_like(scale))
+        self.mean = nnx.BatchStat(jnp.zeros_like(scale))
+        self.var = nnx.BatchStat(jnp.ones_like(scale))
+        self.use_running_average = False
+
+    def _affine(self, mean: Channels, var: Channels) -> Affine:
+        scale = self.scale[...] * (var + self.EPSILON) ** -0.5
+        return Affine(scale, self.bias[...] - mean * scale)
+
+    def fixed_affine(self) -> Affine:
+        """What the layer does at inference."""
+        return self._affine(self.mean[...], self.var[...])
+
+    def observe(self, mean: Channels, mean_square: Channels, count: int) -> Affine:
+        """What the layer does to a batch of `count` values with these moments. Updates the running statistics."""
+        var = jnp.maximum(mean_square - jnp.square(mean), 0)
+        self.mean[...] += self.MOMENTUM * (lax.stop_gradient(mean) - self.mean[...])
+        self.var[...] += self.MOMENTUM * (lax.stop_gradient(var) * (count / max(count - 1, 1)) - self.var[...])
+        return self._affine(mean, var)
+
+    def affine(self, x: ops.Maps) -> Affine:
+        """What the layer does to this x."""
+        if self.use_running_average:
+            return self.fixed_affine()
+        mean, mean_square = _moments(x)
+        return self.observe(keep(mean), keep(mean_square), x.size // x.shape[-1])
+
+    def __call__(self, x: ops.Maps) -> ops.Maps:
+        return self.affine(x)(x)
+
+
+class GDN(nnx.Module):
+    """Generalised divisive normalisation: yᵢ = xᵢ / √(βᵢ + Σⱼ γᵢⱼ xⱼ²), in float32.
+
+    It starts from β = 1 and γ = 0.1 I. The parameters are square roots, so β > 0 and γ ≥ 0 after
+    any update. The roots of γ start a little above zero, where their gradient would vanish.
+    """
+
+    MIN_BETA = 1e-6
+    FIRST_ROOT = 2.0**-14
+
+    def __init__(self, channels: int) -> None:
+        self.beta_root = nnx.Param(jnp.full(channels, (1 - self.MIN_BETA) ** 0.5, jnp.float32))
+        self.gamma_root = nnx.Param(jnp.sqrt(0.1 * jnp.eye(channels) + self.FIRST_ROOT**2))
+
+    @property
+    def beta(self) -> Channels:
+        return jnp.square(self.beta_root[...]) + self.MIN_BETA
+
+    @property
+    def gamma(self) -> Float[Array, "channels channels"]:
+        return jnp.square(self.gamma_root[...])
+
+    def _energy(self, x: Array) -> Array:
+        return self.beta + jnp.matmul(jnp.square(x.astype(jnp.float32)), self.gamma.T, precision="highest")
+
+    def __call__(self, x: Array) -> Array:
+        return x * lax.rsqrt(self._energy(x))
+
+
+class InverseGDN(GDN):
+    """The decoder's counterpart of GDN: yᵢ = xᵢ √(βᵢ + Σⱼ γᵢⱼ xⱼ²)."""
+
+    def __call__(self, x: Array) -> Array:
+        return x * jnp.sqrt(self._energy(x))
+
+
+class PReLU(nnx.Module):
+    """A leaky ReLU with a learned slope for each channel."""
+
+    def __init__(self, channels: int) -> None:
+        self.slope = nnx.Param(jnp.full(channels, 0.25, jnp.float32))
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.where(x > 0, x, self.slope[...] * x)

@@ -1,0 +1,152 @@
+"""Matrix products and convolutions, in the form that each backend runs fastest.
+
+Accelerators get XLA's own convolution. On the CPU, XLA has no bfloat16 convolution, and a
+convolution's gradient is many times slower inside a loop, so there every convolution is a
+matrix product: Winograd's F(2x2, 3x3) where it applies, and im2col elsewhere.
+
+Operands are rounded to `dtype`, sums are accumulated in float32, and results are float32.
+Call the products from inside `blocks.blockwise`: on the CPU they assume one device's data.
+"""
+
+import functools
+from contextlib import AbstractContextManager
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from jaxwir.nn import winograd
+
+Maps = Float[Array, "batch height width channels"]
+
+# Below this many input channels, Winograd's transforms cost more than the products they save.
+_WINOGRAD_MIN_CHANNELS = 8
+
+# A user context is part of the key of JAX's tracing cache, so the two forms never mix.
+_AS_DEFINED = jax.make_user_context(False)
+
+
+def as_defined() -> AbstractContextManager:
+    """Within this context, a CPU traces the accelerators' form: each convolution as the one operation it is."""
+    return _AS_DEFINED(True)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu" and not _AS_DEFINED.value
+
+
+def _product(a: Array, b: Array, dtype: DTypeLike) -> Array:
+    return jnp.matmul(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+
+
+def _row_major(x: Array) -> Array:
+    """Make XLA write these matrices out row by row. On the CPU, it multiplies any other layout in float32."""
+    return lax.optimization_barrier(x.reshape(*x.shape[:-2], -1)).reshape(x.shape) if on_cpu() else x
+
+
+def _inner_products(a: Float[Array, "*lead rows k"], b: Float[Array, "*lead rows n"], dtype: DTypeLike) -> Array:
+    """aᵀb, the shape of every kernel's gradient. The narrower operand is the one transposed."""
+    if a.shape[-1] > b.shape[-1]:
+        return _inner_products(b, a, dtype).mT
+    return _row_major(_product(_row_major(a.mT), b, dtype))
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def matmul(x: Float[Array, "*lead k"], kernel: Float[Array, "k n"], dtype: DTypeLike) -> Float[Array, "*lead n"]:
+    """x @ kernel. Unlike `jnp.matmul`, it keeps both backward products in `dtype` too."""
+    return _product(x.reshape(-1, x.shape[-1]), kernel, dtype).reshape(*x.shape[:-1], -1)
+
+
+def _matmul_backward(dtype: DTypeLike, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    kernel_grad = _inner_products(x.reshape(-1, x.shape[-1]), grad.reshape(-1, grad.shape[-1]), dtype)
+    return matmul(grad, _row_major(kernel.T), dtype).astype(x.dtype), kernel_grad.astype(kernel.dtype)
+
+
+matmul.defvjp(lambda x, kernel, dtype: (matmul(x, kernel, dtype), (x, kernel)), _matmul_backward)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def gram(x: Float[Array, "*lead rows k"], dtype: DTypeLike) -> Float[Array, "*lead k k"]:
+    """xᵀx."""
+    return _product(x.mT, x, jnp.float32 if on_cpu() else dtype)
+
+
+gram.defvjp(
+    lambda x, dtype: (gram(x, dtype), x),
+    lambda dtype, x, grad: (_product(x, _row_major(grad + grad.mT), dtype).astype(x.dtype),),
+)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _winograd(x: Maps, kernel: Float[Array, "16 k n"], dtype: DTypeLike) -> Maps:
+    return winograd.untile(_product(winograd.input_tiles(x), kernel, dtype), x.shape)
+
+
+def _winograd_backward(dtype: DTypeLike, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    """The input's gradient is a convolution with the mirrored kernel, whose tiles serve the kernel's too.
+
+    That kernel gradient is right for the 3x3 filters behind the tiles, which is all that is trained.
+    """
+    x, kernel = saved
+    tiles = winograd.input_tiles(grad)
+    x_grad = winograd.untile(_product(tiles, _row_major(kernel[winograd.MIRROR].mT), dtype), x.shape)
+    return x_grad, _inner_products(winograd.output_tiles(x), tiles, dtype)[winograd.MIRROR].astype(kernel.dtype)
+
+
+_winograd.defvjp(lambda x, kernel, dtype: (_winograd(x, kernel, dtype), (x, kernel)), _winograd_backward)
+
+
+def _even(x: Maps) -> Maps:
+    return jnp.pad(x.astype(jnp.float32), ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)))
+
+
+def pack(kernel: Float[Array, "size size k n"], stride: int) -> Array:
+    """A square HWIO kernel in the form that `conv` takes."""
+    if on_cpu() and stride == 1 and kernel.shape[0] == 3 and kernel.shape[2] >= _WINOGRAD_MIN_CHANNELS:
+        return winograd.kernel_tiles(kernel)
+    return kernel
+
+
+def conv(x: Maps, kernel: Array, stride: int, dtype: DTypeLike) -> Maps:
+    """Convolve with a kernel from `pack`.
+
+    The output has ceil(size / stride) pixels a side. Odd kernels are centred, as with PyTorch's
+    `padding=k // 2`, which at stride 2 is not XLA's "SAME".
+    """
+    batch, height, width, channels = x.shape
+    if kernel.ndim == 3:
+        return _winograd(_even(x), kernel, dtype)[:, :height, :width]
+
+    size = kernel.shape[0]
+    padding = ((size - 1) // 2, size // 2)
+    if not on_cpu():
+        layout = ("NHWC", "HWIO", "NHWC")
+        y = lax.conv_general_dilated(
+            x.astype(dtype), kernel.astype(dtype), (stride, stride), (padding, padding), dimension_numbers=layout
+        )
+        return y.astype(jnp.float32)
+    x = jnp.pad(x, ((0, 0), padding, padding, (0, 0)))
+    taps = [
+        lax.slice(x, (0, i, j, 0), (batch, i + height, j + width, channels), (1, stride, stride, 1))
+        for i, j in np.ndindex(size, size)
+    ]
+    return matmul(jnp.concatenate(taps, axis=-1), kernel.reshape(-1, kernel.shape[-1]), dtype)
+
+
+def halve(x: Maps) -> Maps:
+    """2x2 average pooling. An odd last row or column is averaged over the pixels that exist."""
+    batch, height, width, channels = x.shape
+    x = _even(x).reshape(batch, (height + 1) // 2, 2, (width + 1) // 2, 2, channels)
+    rows, columns = (np.minimum(size - np.arange(0, size, 2), 2) for size in (height, width))
+    return x.sum((2, 4)) / np.outer(rows, columns).astype(np.float32)[..., None]
+
+
+def with_channels(x: Array, channels: int) -> Array:
+    """Append zero channels, or drop the last ones."""
+    if channels <= x.shape[-1]:
+        return x[..., :channels]
+    return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, channels - x.shape[-1])])

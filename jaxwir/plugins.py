@@ -1,0 +1,73 @@
+"""Parts named by `"module:attribute"` strings. Built-in parts go the same way as a user's own."""
+
+import contextlib
+import inspect
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from jaxwir.errors import JaxwirError, suggest
+
+BUILT_IN = {"backbone": "jaxwir.nn.backbones", "codec": "jaxwir.nn.codecs", "channel": "jaxwir.channels"}
+"""For each kind of part, the module in which a name without a colon is looked up."""
+
+# jaxwir passes these itself, so they are not options.
+_SUPPLIED = {"classes", "shape", "symbols", "dtype", "rngs"}
+
+
+@contextlib.contextmanager
+def blamed_on(what: str) -> Iterator[None]:
+    """Turn any failure of a user's code into one line that says whose it is."""
+    try:
+        yield
+    except JaxwirError:
+        raise
+    except Exception as error:
+        reason = next(iter(str(error).strip().splitlines()), "")
+        raise JaxwirError(f"{what} failed: {type(error).__name__}: {reason}") from error
+
+
+def full_name(kind: str, name: str) -> str:
+    return name if ":" in name else f"{BUILT_IN[kind]}:{name}"
+
+
+def resolve(kind: str, name: str) -> Callable:
+    # `python -m` puts the working folder on the path and a console script does not.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    with blamed_on(f"importing the {kind} {name!r}"):
+        found = pkgutil.resolve_name(name)
+    if not callable(found):
+        raise JaxwirError(f"the {kind} {name!r} is not a function or a class")
+    return found
+
+
+def _parameters(function: Callable) -> Mapping[str, inspect.Parameter]:
+    # Flax's metaclass hides a module's signature behind *args and **kwargs.
+    return inspect.signature(function.__init__ if inspect.isclass(function) else function).parameters
+
+
+def takes(function: Callable, option: str) -> bool:
+    parameters = _parameters(function)
+    return option in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def load(kind: str, section: Mapping[str, Any]) -> tuple[Callable, dict[str, Any]]:
+    """The function that a config section names, and the section's other fields as its checked options."""
+    function = resolve(kind, section["name"])
+    defaults = {n: p.default for n, p in _parameters(function).items() if p.default is not p.empty and n not in _SUPPLIED}
+    options = {name: value for name, value in section.items() if name != "name"}
+    for name, value in options.items():
+        if name in _SUPPLIED or not takes(function, name):
+            raise JaxwirError(f"{kind}.{name} is not an option of {section['name']}; {suggest(name, defaults)}")
+        expected = type(defaults.get(name))
+        if expected in (bool, int, float) and type(value) not in (expected, int if expected is float else expected):
+            raise JaxwirError(f"{kind}.{name} must be of type {expected.__name__}, not {value!r}")
+    return function, options
+
+
+def call(function: Callable, options: Mapping[str, Any], **supplied: Any) -> Any:
+    """Call a part's factory with its options, and with those of `supplied` that it asks for."""
+    return function(**options, **{name: value for name, value in supplied.items() if takes(function, name)})

@@ -1,0 +1,61 @@
+"""A model as a pure function of a flat dictionary of arrays.
+
+That dictionary is what is traced, differentiated, donated and saved.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import jax
+from flax import nnx
+from jaxtyping import Array
+
+Weights = dict[str, Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class Blueprint:
+    """All of a model but its arrays. Calling it with weights gives the model. It is hashable, so `jit` can key on it."""
+
+    graph: nnx.GraphDef
+    tree: Any
+    names: tuple[str, ...]
+    parameters: frozenset[str]
+    random_keys: frozenset[str]
+
+    def __call__(self, weights: Mapping[str, Array]) -> Any:
+        leaves = [jax.random.wrap_key_data(weights[n]) if n in self.random_keys else weights[n] for n in self.names]
+        return nnx.merge(self.graph, jax.tree.unflatten(self.tree, leaves))
+
+
+def split(model: nnx.Module) -> tuple[Blueprint, Weights]:
+    """Take a model apart. Weights are named by their path, such as `encoder.gdn.beta_root`."""
+    graph, state = nnx.split(model)
+    entries = [(".".join(map(str, path)), entry) for path, entry in nnx.to_flat_state(state)]
+    weights = {name: jax.tree.leaves(entry)[0] for name, entry in entries}
+    parameters = frozenset(name for name, entry in entries if isinstance(entry, nnx.Param))
+    keys = frozenset(name for name, leaf in weights.items() if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+    blueprint = Blueprint(graph, jax.tree.structure(state), tuple(weights), parameters, keys)
+    return blueprint, {name: jax.random.key_data(leaf) if name in keys else leaf for name, leaf in weights.items()}
+
+
+def outline(build: Callable[[], nnx.Module]) -> tuple[Blueprint, Weights]:
+    """The blueprint of `build()` and its weights' shapes, with nothing computed or compiled."""
+    blueprints = []
+
+    def weights() -> Weights:
+        blueprint, weights = split(build())
+        blueprints.append(blueprint)
+        return weights
+
+    shapes = jax.eval_shape(weights)
+    return blueprints[0], shapes
+
+
+def freeze(parts: Iterable[nnx.Module]) -> None:
+    """Put parts in inference mode for good. A part with a `freeze` method may swap in a faster form."""
+    for part in parts:
+        part.eval()
+        if hasattr(part, "freeze"):
+            part.freeze()

@@ -1,0 +1,73 @@
+"""Accuracy against SNR, sized for one column of a two-column paper."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from jaxwir.report.curves import Curve
+
+_STYLE = {
+    "font.family": "serif",
+    "font.size": 8,
+    "legend.fontsize": 6.5,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "text.parse_math": False,  # a run's name may hold a dollar sign
+}
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "osD^vP*"
+_DASHES = {"e2e": "-", "label": "--", "unsplit": ":"}
+
+
+def _draw(curves: Sequence[Curve], metric: str) -> Figure:
+    # A sent label is one guess, so it has no top-5 curve.
+    curves = [curve for curve in curves if metric == "top1" or curve.first.scheme != "label"]
+    many_runs, many_settings = (len(set(values)) > 1 for values in zip(*((c.run, c.setting) for c in curves), strict=True))
+    groups = list(dict.fromkeys((curve.run, curve.setting) for curve in curves))
+    labels = [
+        textwrap.fill("; ".join([c.run] * many_runs + [c.scheme] + [c.setting] * many_settings), 62) for c in curves
+    ]
+    legend_lines = sum(label.count("\n") + 1.4 for label in labels)
+    figure = Figure(figsize=(3.5, 2.5 + 0.105 * legend_lines), layout="constrained")
+    axes, lines = figure.subplots(), []
+    for index, curve in enumerate(curves):
+        style = groups.index((curve.run, curve.setting)) if len(groups) > 1 else index
+        colour, is_system = _COLOURS[style % len(_COLOURS)], curve.first.scheme == "e2e"
+        snr_db = [row.snr_db for row in curve.rows]
+        mean, low, high = ([100 * getattr(row, metric + end) for row in curve.rows] for end in ("", "_low", "_high"))
+        lines += axes.plot(
+            snr_db,
+            mean,
+            _DASHES[curve.first.scheme],
+            color=colour,
+            linewidth=1.2,
+            marker=_MARKERS[style % len(_MARKERS)] if is_system or len(snr_db) == 1 else None,
+            markersize=3,
+            markevery=max(len(snr_db) // 13, 1),
+        )
+        if is_system:
+            axes.fill_between(snr_db, low, high, color=colour, alpha=0.18, linewidth=0.8 * (len(snr_db) == 1))
+    axes.set(xlabel="Mean SNR (dB)", ylabel=f"Top-{metric[-1]} accuracy (%)")
+    axes.grid(linewidth=0.4, alpha=0.5)
+    if not many_settings:
+        axes.set_title(textwrap.fill(curves[0].setting, 62), fontsize=6.5)
+    figure.legend(lines, labels, loc="outside lower center", frameon=False)
+    return figure
+
+
+def render(curves: Sequence[Curve], metric: str) -> dict[str, bytes]:
+    """The figure of "top1" or "top5", as the content of a PDF and of a PNG. Bands are 95% intervals."""
+    files = {}
+    with mpl.rc_context(_STYLE):
+        figure = _draw(curves, metric)
+        for extension in ("pdf", "png"):
+            content = io.BytesIO()
+            figure.savefig(content, format=extension, dpi=300)
+            files[extension] = content.getvalue()
+    return files

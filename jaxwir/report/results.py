@@ -1,0 +1,96 @@
+"""`results.csv`: one row for each scheme and SNR. Accuracies are fractions."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple, get_type_hints
+
+from jaxwir.errors import JaxwirError
+from jaxwir.files import write_whole
+
+SCHEMES = ("e2e", "label", "unsplit")
+
+
+class Row(NamedTuple):
+    scheme: str
+    snr_db: float
+    top1: float
+    top5: float
+    top1_low: float
+    top1_high: float
+    top5_low: float
+    top5_high: float
+    images: int
+    split: str
+    channel: str
+    symbols: int
+    training: str  # matched, fixed or mixed training SNR; none for a scheme that never trained on a channel
+    train_snr_db: str
+    estimator: str
+    draws: int
+
+
+def _cell(value: object) -> object:
+    """Text that a spreadsheet would take for a formula, such as "-5 to 20", goes in brackets."""
+    return f"[{value}]" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value
+
+
+def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *([_cell(value) for value in row] for row in rows)])
+    return text.getvalue()
+
+
+def write(path: Path, rows: Iterable[Row]) -> None:
+    write_whole(path, to_csv(Row._fields, rows))
+
+
+def read(path: Path) -> list[Row]:
+    """The rows of a results file, also after a spreadsheet has saved it in its own way."""
+    if not path.is_file():
+        raise JaxwirError(f"{path} does not exist; run `jaxwir sweep` on its folder first")
+    try:
+        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
+    except UnicodeDecodeError:
+        raise JaxwirError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
+    start = next((i for i, line in enumerate(lines) if "top1_low" in line.casefold()), None)
+    if start is None:
+        raise JaxwirError(f"{path} has no header row with the columns {', '.join(Row._fields)}")
+    delimiter = max(",;\t|", key=lines[start].count)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    header = [name.strip().casefold() for name in next(reader)]
+    if missing := [name for name in Row._fields if header.count(name) != 1]:
+        raise JaxwirError(f"{path} must have one column {missing[0]}")
+
+    rows, types = [], get_type_hints(Row)
+    for cells in reader:
+        record, values = dict(zip(header, (cell.strip() for cell in cells), strict=False)), []
+        if not any(record.values()):
+            continue
+        for name, kind in types.items():
+            try:
+                values.append(_value(name, kind, record[name], decimal_comma=delimiter != ","))
+            except (KeyError, ValueError):
+                line = start + reader.line_num
+                raise JaxwirError(f"{path}, line {line}: cannot read {name} from {record.get(name, '')!r}") from None
+        rows.append(Row(*values))
+    return rows
+
+
+def _value(name: str, kind: type, text: str, *, decimal_comma: bool) -> object:
+    if kind is str:
+        text = text.removeprefix("[").removesuffix("]") if text.startswith("[") else text
+        if name == "scheme" and text.casefold() not in SCHEMES:
+            raise ValueError(text)
+        return text.casefold() if name in ("scheme", "split", "training", "estimator") else text
+    value = kind(text.replace(",", ".") if decimal_comma else text)
+    if name.startswith("top") and not 0 <= value <= 1:
+        raise ValueError(text)
+    return value
+
+
+def merge(earlier: Iterable[Row], later: Iterable[Row]) -> list[Row]:
+    """Both sets of rows, in order. A point that was measured again keeps its later row."""
+    points = {(r.split, r.channel, SCHEMES.index(r.scheme), r.snr_db): r for r in (*earlier, *later)}
+    return [points[key] for key in sorted(points)]

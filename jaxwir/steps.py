@@ -1,0 +1,121 @@
+"""The compiled training step of one stage."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from clu import metrics
+from flax import struct
+from jax import lax
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Key
+
+from jaxwir import cost, devices, optimizers, pure
+from jaxwir.data.batches import Augment, Batch, Window
+from jaxwir.pure import Blueprint, Weights
+
+Objective = Callable[[Any, Key[Array, ""], Batch], dict[str, Float[Array, " batch"]]]
+"""`(model, key, batch) -> {"loss": ..., "top1": ...}`, with one value for each image."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """An objective, the parts of the model that it trains, and how. All other parts are frozen."""
+
+    name: str
+    objective: Objective
+    trains: tuple[str, ...]
+    recipe: optimizers.Recipe
+
+    def steps(self, images: int) -> int:
+        return max(round(self.recipe.epochs * images / self.recipe.batch_size), 1)
+
+
+@struct.dataclass
+class Metrics(metrics.Collection):
+    loss: metrics.Average.from_output("loss")  # type: ignore[valid-type]
+    top1: metrics.Average.from_output("top1")  # type: ignore[valid-type]
+
+
+class State(NamedTuple):
+    """What a step changes."""
+
+    params: Weights
+    statistics: Weights
+    optimizer: optax.OptState
+
+
+class Stepper:
+    """Advances one stage by many steps a call, data-parallel over a mesh, in donated buffers."""
+
+    def __init__(
+        self, blueprint: Blueprint, weights: Weights, stage: Stage, steps: int, classes: int, augment: Augment, mesh: Mesh
+    ) -> None:
+        model = blueprint(jax.device_get(weights))
+        model.train()
+        pure.freeze(part for name, part in model.parts().items() if name not in stage.trains)
+        self._blueprint, weights = pure.split(model)
+        trained = {name: array for name, array in weights.items() if name.partition(".")[0] in stage.trains}
+        params = {name: array for name, array in trained.items() if name in self._blueprint.parameters}
+        statistics = {name: array for name, array in trained.items() if name not in params}
+        frozen = {name: array for name, array in weights.items() if name not in trained}
+
+        self._stage, self._classes, self._augment, self._mesh = stage, classes, augment, mesh
+        self._optimizer = optimizers.build(stage.recipe, steps, params)
+        self._frozen = jax.device_put(frozen, devices.replicated(mesh))
+        self.restore(State(params, statistics, jax.jit(self._optimizer.init)(params)))
+        self._compiled: Any = None
+
+    def restore(self, state: State) -> None:
+        self.state = jax.device_put(state, devices.replicated(self._mesh))
+
+    def _step(self, state: State, frozen: Weights, images: Array, labels: Array, key: Array) -> tuple[State, Metrics]:
+        augment_key, objective_key = jax.random.split(key)
+        batch = Batch(images, jax.nn.one_hot(labels, self._classes))
+        batch = self._augment(augment_key, lax.with_sharding_constraint(batch, devices.batched(self._mesh)))
+
+        def loss(params: Weights) -> tuple[Array, tuple[dict, Weights]]:
+            model = self._blueprint(frozen | state.statistics | params)
+            outputs = self._stage.objective(model, objective_key, batch)
+            after = pure.split(model)[1]
+            return outputs["loss"].mean(), (outputs, {name: after[name] for name in state.statistics})
+
+        grads, (outputs, statistics) = jax.grad(loss, has_aux=True)(state.params)
+        updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
+        state = State(optax.apply_updates(state.params, updates), statistics, optimizer)  # type: ignore[arg-type]
+        return state, Metrics.single_from_model_output(**outputs)
+
+    def _steps(
+        self, state: State, frozen: Weights, window: Window, key: Array, first: Array, count: Array
+    ) -> tuple[State, Metrics]:
+        """Looping here lets steps share their scratch memory, which a CPU is slow to get from the system."""
+        step = jax.jit(self._step)
+
+        def inputs(index: Array) -> tuple[Array, Array, Array]:
+            return *window.take(index), jax.random.fold_in(key, first + index)
+
+        def body(index: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+            state, metrics = step(carry[0], frozen, *inputs(index))
+            return state, carry[1].merge(metrics)
+
+        zero = jnp.zeros((), jnp.int32)
+        traced = step.trace(state, frozen, *inputs(zero)).jaxpr.jaxpr
+        # On a CPU, the gradient of XLA's own convolution, which plug-ins use, crawls inside a loop.
+        self.loops = jax.default_backend() != "cpu" or all(
+            equation.primitive.name != "conv_general_dilated" for equation, _ in cost.equations(traced)
+        )
+        start = state, Metrics.empty()
+        return lax.fori_loop(0, count, body, start) if self.loops else body(zero, start)
+
+    def compile(self, window: Window, key: Key[Array, ""]) -> None:
+        steps = jax.jit(self._steps, donate_argnums=0, out_shardings=devices.replicated(self._mesh))
+        with jax.set_mesh(self._mesh):
+            self._compiled = steps.lower(self.state, self._frozen, window, key, 0, 1).compile()
+
+    def advance(self, window: Window, key: Key[Array, ""], first: int, count: int) -> tuple[int, Metrics]:
+        """Take up to `count` steps, numbered from `first`. Returns how many were taken, and their metrics."""
+        self.state, metrics = self._compiled(self.state, self._frozen, window, key, first, count)
+        return count if self.loops else 1, metrics

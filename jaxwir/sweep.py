@@ -1,0 +1,97 @@
+"""Accuracy at any list of SNRs, in one compiled pass that runs the device half once."""
+
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int, Key
+
+from jaxwir import estimators
+from jaxwir.channels import Link, Symbols
+from jaxwir.estimators import Accuracy, Plan
+from jaxwir.inference import Frozen
+
+TOP = 5
+
+# The compiled program has room for this many passes (or a power of two above) and skips the unused
+# ones, so that another list of SNRs needs no compiling.
+_ROOM = 1024
+
+
+class System(Protocol):
+    """What the sweep needs of a model. Nothing but symbols reaches `receive`."""
+
+    def transmit(self, inputs: Array) -> Symbols: ...
+
+    def receive(self, symbols: Symbols) -> Float[Array, "batch classes"]: ...
+
+
+class Curve(NamedTuple):
+    top1: Accuracy
+    top5: Accuracy
+
+
+def noise_keys(seed: Array, rows: Int[Array, " batch"], tag: Array | int) -> Key[Array, " batch"]:
+    """One key for each image and draw, whatever the batch size and the device count."""
+    key = jax.random.fold_in(jax.random.key(seed), tag)
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
+
+
+def rank(logits: Float[Array, "batch classes"], labels: Int[Array, " batch"]) -> Int[Array, " batch"]:
+    """How many classes come before the true one, up to `TOP`. Ties go to the lower class, and NaN is a miss."""
+    own = jnp.take_along_axis(logits, labels[:, None], axis=1)
+    ahead = (logits > own) | ((logits == own) & (jnp.arange(logits.shape[1]) < labels[:, None]))
+    return jnp.where(jnp.isnan(logits).any(1), TOP, ahead.sum(1).clip(max=TOP)).astype(jnp.uint8)
+
+
+class _Passes(NamedTuple):
+    snr_db: np.ndarray
+    tags: np.ndarray
+    count: int
+    phase_db: float
+    seed: np.uint32
+
+
+def _ranks(system: System, link: Link, rows: Array, inputs: Array, labels: Array, passes: _Passes) -> Array:
+    """The true class's rank, for each image and pass. Passes are vectorised in groups, which bounds memory."""
+    group = 2
+    symbols = system.transmit(inputs)
+    offset_db = rows % estimators.PHASES * passes.phase_db
+
+    def one_group(index: Array, ranks: Array) -> Array:
+        snr_db, tags = (lax.dynamic_slice_in_dim(x, index * group, group) for x in (passes.snr_db, passes.tags))
+        send = jax.vmap(lambda s, tag: link(noise_keys(passes.seed, rows, tag), symbols, s + offset_db), out_axes=1)
+        logits = system.receive(send(snr_db, tags).reshape(len(rows) * group, -1))
+        found = rank(logits, labels.repeat(group)).reshape(len(rows), group)
+        return lax.dynamic_update_slice_in_dim(ranks, found, index * group, axis=1)
+
+    empty = jnp.zeros((len(rows), len(passes.tags)), jnp.uint8)
+    return lax.fori_loop(0, -(-passes.count // group), one_group, empty)
+
+
+def plan(link: Link, snr_db: np.ndarray, draws: int, *, weighted: bool = True) -> tuple[Link, Plan]:
+    """The link to simulate and its passes: weighted AWGN where that is exact and allowed, else plain draws."""
+    if weighted and (faded := link.as_faded_awgn()):
+        return faded[0], estimators.weighted(snr_db, draws, faded[1])
+    return link, estimators.drawn(snr_db, draws)
+
+
+def sweep(
+    system: Frozen, link: Link, plan: Plan, inputs: np.ndarray, labels: np.ndarray, *, seed: int = 0, title: str = ""
+) -> Curve:
+    """Top-1 and top-5 accuracy over all the inputs, at each SNR of the plan."""
+    count = len(plan.tags)
+    padding = (0, max(_ROOM, 1 << (count - 1).bit_length()) - count)
+    snr_db, tags = np.pad(plan.snr_db, padding).astype(np.float32), np.pad(plan.tags, padding).astype(np.uint32)
+    passes = _Passes(snr_db, tags, count, float(plan.phase_db), np.uint32(seed))
+
+    sums = np.zeros((2, 2, plan.weights[0].shape[0]))
+    for rows, ranks in system.map(_ranks, (inputs, labels), passes, static=(link,), title=title):
+        for phase, weights in enumerate(plan.weights):
+            own = ranks[rows % len(plan.weights) == phase, :count].T
+            for sums_at_k, k in zip(sums, (1, TOP), strict=True):
+                scores = weights @ (own < k)
+                sums_at_k += scores.sum(1), np.square(scores).sum(1)
+    return Curve(*(estimators.accuracy(total, squares, len(labels)) for total, squares in sums))

@@ -1,0 +1,106 @@
+"""E2E-WIR-P (Lee and Yu, PIMRC 2023): a classifier cut in two, with a learned codec around the channel."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jax.typing import ArrayLike
+from jaxtyping import Array, Int, Key, UInt8
+
+from jaxwir import channels
+from jaxwir.channels import Link, Symbols
+from jaxwir.data.batches import Batch
+from jaxwir.nn.backbones import Backbone, Logits
+from jaxwir.optimizers import Recipe
+from jaxwir.steps import Stage
+
+Images = UInt8[Array, "batch height width 3"]
+
+MOST_RECEIVED_POWER = 10.0
+"""Zero-forced noise has infinite variance under fading, and one deep fade would wreck a batch's statistics."""
+
+
+class Standardise(nnx.Module):
+    """Pixels to zero mean and unit variance, by the training set's figures for each colour."""
+
+    def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
+        self.mean, self.std = (nnx.Variable(jnp.asarray(x, jnp.float32)) for x in (mean, std))
+
+    def __call__(self, images: Images) -> Array:
+        return (images - self.mean[...]) / self.std[...]
+
+
+class SplitClassifier(nnx.Module):
+    """The device runs `transmit` and the server `receive`. `classify` is the backbone with no cut."""
+
+    def __init__(self, pixels: Standardise, backbone: Backbone, encoder: Any, decoder: Any, cut: int) -> None:
+        self.pixels, self.backbone, self.encoder, self.decoder, self.cut = pixels, backbone, encoder, decoder, cut
+
+    def parts(self) -> dict[str, Any]:
+        return {"backbone": self.backbone, "encoder": self.encoder, "decoder": self.decoder}
+
+    def classify(self, images: Images) -> Logits:
+        depth = self.backbone.depth
+        return self.backbone.back(self.backbone.front(self.pixels(images), depth), depth)
+
+    def transmit(self, images: Images) -> Symbols:
+        return channels.to_symbols(self.encoder(self.backbone.front(self.pixels(images), self.cut)))
+
+    def receive(self, symbols: Symbols) -> Logits:
+        values = channels.to_values(channels.limit_power(symbols, MOST_RECEIVED_POWER))
+        return self.backbone.back(self.decoder(values), self.cut)
+
+
+class LabelSender(nnx.Module):
+    """The baseline that classifies on the device and sends the label as one codeword of unit power.
+
+    The codewords are orthogonal if the symbols have room for them, and otherwise spread at random.
+    """
+
+    def __init__(self, classes: int, symbols: int) -> None:
+        codebook = jax.nn.initializers.orthogonal()(jax.random.key(0), (classes, 2 * symbols))
+        self.codebook = nnx.Variable(channels.to_values(channels.to_symbols(codebook)))
+
+    def transmit(self, labels: Int[Array, " batch"]) -> Symbols:
+        return channels.to_symbols(self.codebook[labels])
+
+    def receive(self, symbols: Symbols) -> Logits:
+        return channels.to_values(symbols) @ self.codebook[...].T
+
+
+@dataclasses.dataclass(frozen=True)
+class CrossEntropy:
+    """The objective of all three stages. With a link, each image crosses it at an SNR drawn evenly in dB."""
+
+    label_smoothing: float
+    link: Link | None = None
+    snr_db: tuple[float, float] = (0.0, 0.0)
+
+    def __call__(self, model: SplitClassifier, key: Key[Array, ""], batch: Batch) -> dict[str, Array]:
+        if self.link is None:
+            logits = model.classify(batch.images)
+        else:
+            snr_key, noise_key = jax.random.split(key)
+            snr_db = jax.random.uniform(snr_key, (len(batch.images),), jnp.float32, *self.snr_db)
+            received = self.link(jax.random.split(noise_key, len(snr_db)), model.transmit(batch.images), snr_db)
+            logits = model.receive(received)
+        targets = optax.smooth_labels(batch.targets, self.label_smoothing)
+        return {
+            "loss": optax.softmax_cross_entropy(logits.astype(jnp.float32), targets),
+            "top1": (logits.argmax(-1) == targets.argmax(-1)).astype(jnp.float32),
+        }
+
+
+def stages(recipes: Mapping[str, Recipe], link: Link, snr_db: tuple[float, float], smoothing: float) -> list[Stage]:
+    """The backbone alone, then the codec on the frozen backbone, then both. A stage of 0 epochs is left out."""
+    over_the_link = CrossEntropy(smoothing, link, snr_db)
+    every = [
+        Stage("backbone", CrossEntropy(smoothing), ("backbone",), recipes["backbone"]),
+        Stage("codec", over_the_link, ("encoder", "decoder"), recipes["codec"]),
+        Stage("joint", over_the_link, ("backbone", "encoder", "decoder"), recipes["joint"]),
+    ]
+    return [stage for stage in every if stage.recipe.epochs > 0]

@@ -1,0 +1,128 @@
+"""The one training loop: it runs a list of stages, and resumes wherever it was stopped."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from jaxwir import checkpoint, devices, progress, pure
+from jaxwir.data.batches import Augment, Batch, Feed
+from jaxwir.data.dataset import Dataset
+from jaxwir.errors import JaxwirError
+from jaxwir.inference import Frozen
+from jaxwir.pure import Blueprint, Weights
+from jaxwir.steps import Objective, Stage, State, Stepper
+
+_VALIDATIONS = 5  # at most, in one stage, and an epoch or more apart
+_CALL_S = 1.0  # the host looks at the loss about this often
+
+
+def frozen(blueprint: Blueprint, weights: Weights) -> Frozen:
+    model = blueprint(jax.device_get(weights))
+    pure.freeze(model.parts().values())
+    return Frozen(model)
+
+
+def _validate(model: Any, objective: Objective, classes: int, rows: Array, images: Array, labels: Array) -> PyTree:
+    return objective(model, jax.random.fold_in(jax.random.key(0), rows[0]), Batch(images, jax.nn.one_hot(labels, classes)))
+
+
+def _named(optimizer: PyTree) -> dict[str, Array]:
+    return {f"{index:05d}": leaf for index, leaf in enumerate(jax.tree.leaves(optimizer))}
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    """Trains any model whose `parts()` names its top-level modules. Every random choice follows from the step."""
+
+    blueprint: Blueprint
+    data: Dataset
+    augment: Augment
+    seed: int
+    checkpoints: Path
+    events: Path
+    checkpoint_every_s: float
+
+    def run(self, stages: Sequence[Stage], initialise: Callable[[], Weights]) -> None:
+        """Finish every stage. Each leaves its final weights in `checkpoints / stage.name`."""
+        for index, stage in enumerate(stages):
+            steps = stage.steps(len(self.data.train))
+            if checkpoint.latest_step(self.checkpoints / stage.name) == steps:
+                continue
+            if start := checkpoint.load(self.checkpoints / stage.name):
+                progress.say(f"{stage.name}: resuming at step {start.step:,} of {steps:,}")
+            else:
+                before = checkpoint.load(self.checkpoints / stages[index - 1].name) if index else None
+                start = checkpoint.Checkpoint(0, before.weights if before else initialise(), {})
+            self._run_stage(stage, index, steps, start)
+
+    def _run_stage(self, stage: Stage, index: int, steps: int, start: checkpoint.Checkpoint) -> None:
+        from tensorboardX import SummaryWriter  # slow to import, and a finished run never needs it
+
+        batch_size = stage.recipe.batch_size
+        mesh = devices.mesh_for(batch_size)
+        feed = Feed(self.data.train, batch_size, (self.seed, index), mesh)
+        where = "streamed from the host" if feed.streamed else "on the device"
+        progress.say(f"{stage.name}: {steps:,} steps of {batch_size} on {devices.describe(mesh)}, data {where}; compiling")
+        stepper = Stepper(self.blueprint, start.weights, stage, steps, len(self.data.classes), self.augment, mesh)
+        if start.step:
+            leaves = [start.optimizer[name] for name in sorted(start.optimizer)]
+            optimizer = jax.tree.unflatten(jax.tree.structure(stepper.state.optimizer), leaves)
+            stepper.restore(stepper.state._replace(optimizer=optimizer))
+        key = jax.device_put(jax.random.fold_in(jax.random.key(self.seed), index), devices.replicated(mesh))
+        stepper.compile(feed.window(start.step), key)
+
+        validate_every = max(math.ceil(steps / _VALIDATIONS), math.ceil(len(self.data.train) / batch_size))
+        step, count, saved_at = start.step, 1, time.monotonic()
+        with (
+            progress.bar(stage.name, steps, "step", step) as bar,
+            SummaryWriter(str(self.events / stage.name), purge_step=step + 1) as writer,
+        ):
+            while step < steps:
+                began, pause = time.monotonic(), min((step // validate_every + 1) * validate_every, steps)
+                taken, metrics = stepper.advance(feed.window(step), key, step, min(count, pause - step))
+                scalars = {name: float(m.total.item() / m.count.item()) for name, m in vars(metrics).items() if name[0] != "_"}
+                step += taken
+                if not math.isfinite(scalars["loss"]):
+                    raise self._diverged(stage, step)
+                count = int(np.clip(taken * _CALL_S / (time.monotonic() - began), 1, feed.most_steps))
+                bar.set_postfix(scalars, refresh=False)
+                bar.update(taken)
+                for name, value in scalars.items():
+                    writer.add_scalar(f"train/{name}", value, step)
+                if step == pause:
+                    for name, value in self._validation(stage, start.weights, stepper.state, step, steps).items():
+                        writer.add_scalar(f"validation/{name}", value, step)
+                if step == steps or time.monotonic() - saved_at >= self.checkpoint_every_s:
+                    writer.flush()
+                    self._save(stage, start.weights, stepper.state, step, finished=step == steps)
+                    saved_at = time.monotonic()
+
+    def _validation(self, stage: Stage, weights: Weights, state: State, step: int, steps: int) -> dict[str, float]:
+        model, split = frozen(self.blueprint, weights | state.params | state.statistics), self.data.validation
+        outputs = model.collect(_validate, (split.images, split.labels), static=(stage.objective, len(self.data.classes)))
+        means = {name: float(values.mean()) for name, values in outputs.items()}
+        progress.say(f"{stage.name}: step {step:,} of {steps:,}, validation top-1 {means['top1']:.1%}")
+        return means
+
+    def _save(self, stage: Stage, weights: Weights, state: State, step: int, *, finished: bool) -> None:
+        state = jax.device_get(state)
+        # The loss is measured before the update, so it can be finite when the weights no longer are.
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+            raise self._diverged(stage, step)
+        weights, optimizer = weights | state.params | state.statistics, {} if finished else _named(state.optimizer)
+        checkpoint.save(self.checkpoints / stage.name, checkpoint.Checkpoint(step, weights, optimizer))
+
+    def _diverged(self, stage: Stage, step: int) -> JaxwirError:
+        last = checkpoint.latest_step(self.checkpoints / stage.name)
+        kept = f"the checkpoint at step {last:,} is kept" if last else "nothing of this stage was saved"
+        return JaxwirError(
+            f"the loss or the weights became NaN or infinite by step {step:,} of stage {stage.name}; {kept}. "
+            f"Try a lower stages.{stage.name}.learning_rate in a new workdir"
+        )
