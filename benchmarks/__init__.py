@@ -1,0 +1,1 @@
+"""jaxwir timed beside PyTorch. Not part of the wheel."""

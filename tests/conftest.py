@@ -1,0 +1,45 @@
+"""Four simulated devices, a private compilation cache, and one tiny trained run that many tests share."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+if "JAXWIR_TEST_CACHE" not in os.environ:  # workers and subprocesses inherit it
+    os.environ["JAXWIR_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = _own_cache = tempfile.mkdtemp(prefix="jaxwir-")
+else:
+    _own_cache = ""
+
+import filelock
+import numpy as np
+import pytest
+from support import patterns, tiny_config
+
+import jaxwir
+from jaxwir import devices
+
+devices.prepare()
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_own_cache, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """A folder with `data.npz` and the finished tiny run `run`. Tests must not change it."""
+    folder = Path(os.environ["JAXWIR_TEST_CACHE"], "shared")
+    with filelock.FileLock(f"{folder}.lock"):
+        if not (folder / "run" / "report.html").exists():
+            folder.mkdir(exist_ok=True)
+            np.savez(folder / "data.npz", **patterns())
+            jaxwir.run(tiny_config({"data.source": str(folder / "data.npz")}), folder / "run")
+    return folder
+
+
+@pytest.fixture
+def workdir(shared, tmp_path):
+    """A copy of the tiny run, which is thereby also a run that has moved."""
+    return Path(shutil.copytree(shared / "run", tmp_path / "moved"))

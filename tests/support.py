@@ -1,0 +1,65 @@
+"""A model and a data set small enough to train in seconds."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import jaxwir
+from jaxwir import main
+
+ROOT = Path(__file__).parents[1]
+CLASSES = ["10", "2", "<b>bold</b>", "=1+1", "café", "six", "seven"]
+TINY = {
+    "precision": "float32",
+    "data.image_size": 8,
+    "data.validation_fraction": 0.1,
+    "augment.shift": 0,
+    "augment.flip": False,
+    "backbone.base": 4,
+    "backbone.widen": 12,
+    "backbone.stem_width": 8,
+    "backbone.stem_stride": 1,
+    "backbone.pad_to": 8,
+    "symbols": 8,
+    "sweep.snr_db": "-10,0,20",
+    **{f"stages.{stage}.batch_size": 16 for stage in ("backbone", "codec", "joint")},
+    "stages.backbone.epochs": 4,
+    "stages.codec.epochs": 3,
+    "stages.joint.epochs": 3,
+}
+
+
+def tiny_config(overrides=None):
+    return jaxwir.load_config("e2e", TINY | (overrides or {}))
+
+
+def tiny_flags(overrides=None):
+    return [f"--config.{field}={value}" for field, value in (TINY | (overrides or {})).items()]
+
+
+def patterns(train=280, test=101):
+    """Each class is one random picture under noise."""
+    random = np.random.default_rng(0)
+    pictures, arrays = random.uniform(40, 215, (len(CLASSES), 8, 8, 3)), {"class_names": np.array(CLASSES)}
+    for split, count in (("train", train), ("test", test)):
+        labels = arrays[f"y_{split}"] = np.arange(count) % len(CLASSES)
+        arrays[f"x_{split}"] = (pictures[labels] + random.normal(0, 20, (count, 8, 8, 3))).clip(0, 255).astype(np.uint8)
+    return arrays
+
+
+def start(*words, devices=4, **options):
+    """jaxwir in a process of its own."""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-m", "jaxwir.main", *map(str, words)]
+    return subprocess.Popen(command, env=environment, text=True, **options)
+
+
+def refusal(capsys, *words):
+    """The one line with which the command line refuses these words."""
+    capsys.readouterr()
+    assert main.main([str(word) for word in words]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    return line
