@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,8 +32,8 @@ class Form(NamedTuple):
         if not self.compiled:
             return function
         # Freezing folds the norms and packs the weights; CUDA graphs remove the cost of launches.
-        options = {"freezing": frozen, "triton.cudagraphs": DEVICE.type == "cuda"}
-        return torch.compile(function, dynamic=False, options=options)  # type: ignore[call-overload]
+        options: dict[str, Any] = {"freezing": frozen, "triton.cudagraphs": DEVICE.type == "cuda"}
+        return torch.compile(function, dynamic=False, options=options)
 
 
 class Inference:

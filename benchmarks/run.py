@@ -104,7 +104,9 @@ class Bench:
 
         forms = [Form(False, bfloat16, batch) for bfloat16 in (False, True) for batch in self.size.peer_batches]
         eager = sorted((peer.Inference(self.twin, form) for form in forms), key=warm_time)
-        compiled = [peer.Inference(self.twin, m.form._replace(compiled=True)) for m in eager[:2] if self.size.compile_peer]
+        compiled = [
+            peer.Inference(self.twin, m.form._replace(compiled=True)) for m in eager[:2] if self.size.compile_peer
+        ]
         return sorted([eager[0], *compiled], key=warm_time)
 
     def infer(self) -> Iterator[Result]:
@@ -142,7 +144,9 @@ class Bench:
         feed = Feed(Split(self.images, self.labels, self.labels), batch, (0,), mesh)
         key = jax.device_put(jax.random.key(0), devices.replicated(mesh))
         start = time.perf_counter()
-        stepper = Stepper(self.blueprint, self.weights, stage, 10**6, CLASSES, Augment(**self.settings["augment"]), mesh)
+        stepper = Stepper(
+            self.blueprint, self.weights, stage, 10**6, CLASSES, Augment(**self.settings["augment"]), mesh
+        )
         stepper.compile(feed.window(0), key)
 
         def work() -> None:

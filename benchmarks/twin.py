@@ -5,6 +5,7 @@ It is the benchmarks' peer and the tests' independent reference, so it imports n
 
 import itertools
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +40,9 @@ class Gdn(nn.Module):
         self.exponent = exponent
 
     def forward(self, x: Tensor) -> Tensor:
-        energy = functional.conv2d(x.square(), self.gamma_root.square()[..., None, None], self.beta_root.square() + 1e-6)
+        energy = functional.conv2d(
+            x.square(), self.gamma_root.square()[..., None, None], self.beta_root.square() + 1e-6
+        )
         return x * energy**self.exponent
 
 
@@ -96,19 +99,21 @@ class Twin(nn.Module):
         x = functional.interpolate(x.contiguous(memory_format=torch.channels_last), self.side)
         return self._back(self.prelu(self.decode_norm(self.decode(x))), self.cut)
 
-    def counterparts(self, weights: Mapping[str, np.ndarray]) -> Iterator[tuple[Tensor, np.ndarray]]:
+    def counterparts(self, weights: Mapping[str, Any]) -> Iterator[tuple[Tensor, np.ndarray]]:
         """Each tensor of the twin, with jaxwir's array for it: unstacked, in PyTorch's layout, and cropped."""
 
         def pair(tensor: Tensor, array: np.ndarray) -> tuple[Tensor, np.ndarray]:
             array = array.transpose(3, 2, 0, 1) if array.ndim == 4 else array.T
             return tensor, array[tuple(map(slice, tensor.shape[: array.ndim]))].reshape(tensor.shape)
 
-        def norm(layer: nn.BatchNorm2d, name: str, index: object = ...) -> Iterator[tuple[Tensor, np.ndarray]]:
+        def norm(layer: nn.BatchNorm2d, name: str, index: Any = ...) -> Iterator[tuple[Tensor, np.ndarray]]:
             tensors = layer.weight, layer.bias, layer.running_mean, layer.running_var
             for tensor, field in zip(tensors, ("scale", "bias", "mean", "var"), strict=True):
-                yield pair(tensor, weights[f"{name}.{field}"][index])  # type: ignore[arg-type, index]
+                yield pair(tensor, weights[f"{name}.{field}"][index])  # type: ignore[arg-type]
 
-        stacks = itertools.takewhile(lambda s: f"{s}.squeeze" in weights, (f"backbone.stacks.{i}" for i in itertools.count()))
+        stacks = itertools.takewhile(
+            lambda s: f"{s}.squeeze" in weights, (f"backbone.stacks.{i}" for i in itertools.count())
+        )
         places = [(stack, i) for stack in stacks for i in range(len(weights[f"{stack}.squeeze"]))]
         for unit, (stack, i) in zip(self.units, places, strict=True):
             for name in ("norm1", "norm2", "norm3", "norm4"):
@@ -140,7 +145,7 @@ class Twin(nn.Module):
         yield self.spread.weight, weights["decoder.spread.kernel"].reshape(values, 2, 2, values).transpose(0, 3, 1, 2)
 
     @torch.no_grad()
-    def load(self, weights: Mapping[str, np.ndarray]) -> "Twin":
+    def load(self, weights: Mapping[str, Any]) -> "Twin":
         for tensor, array in self.counterparts(weights):
             tensor.copy_(torch.tensor(array))
         return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -75,8 +75,8 @@ def rician(
     estimates h from that many unit-power pilots sent beside `z`: by least squares for zero-forcing,
     and by linear MMSE, allowing for the estimate's error, for MMSE.
     """
-    if k_factor < 0:
-        raise JaxwirError(f"k_factor must be 0 or more, not {k_factor}")
+    if not 0 <= k_factor <= 10_000:
+        raise JaxwirError(f"k_factor must be from 0 to 10,000, not {k_factor}")
     if pilots and per_symbol:
         raise JaxwirError("pilots cannot estimate per_symbol fading, where every symbol has its own gain")
     gain_key, noise_key, pilot_key = jax.random.split(key, 3)
@@ -93,7 +93,13 @@ def rician(
 
 
 def rayleigh(
-    key: Key[Array, ""], z: Symbols, snr_db: Decibels, *, per_symbol: bool = False, equalizer: str = "zf", pilots: int = 0
+    key: Key[Array, ""],
+    z: Symbols,
+    snr_db: Decibels,
+    *,
+    per_symbol: bool = False,
+    equalizer: str = "zf",
+    pilots: int = 0,
 ) -> Symbols:
     """Rician fading with no direct path: h ~ CN(0, 1)."""
     return rician(key, z, snr_db, k_factor=0.0, per_symbol=per_symbol, equalizer=equalizer, pilots=pilots)

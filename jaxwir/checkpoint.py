@@ -18,7 +18,9 @@ class Checkpoint(NamedTuple):
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
     """Replace the folder's checkpoint. The old one is removed only once the new one is whole."""
-    options = ocp.CheckpointManagerOptions(max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True)
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
+    )
     arrays = jax.device_get({"weights": checkpoint.weights, "optimizer": checkpoint.optimizer})
     with ocp.CheckpointManager(folder.absolute(), options=options) as manager:
         manager.save(checkpoint.step, args=ocp.args.PyTreeSave(arrays), force=True)

@@ -118,6 +118,7 @@ def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
         raise JaxwirError(f"the config lacks {min(missing)}; start from a preset of configs/e2e.py")
     if not (flat["stages.codec.epochs"] or flat["stages.joint.epochs"]):
         raise JaxwirError("stages.codec.epochs and stages.joint.epochs are both 0, so the codec would never be trained")
+    settings["train_snr_db"] = list(snr.interval(settings["train_snr_db"]))
     for kind in plugins.BUILT_IN:
         settings[kind]["name"] = plugins.full_name(kind, settings[kind]["name"])
     return settings

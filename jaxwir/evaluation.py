@@ -14,7 +14,7 @@ from jaxwir.inference import Frozen
 from jaxwir.report.results import Row
 from jaxwir.systems.e2e import LabelSender, SplitClassifier
 
-MOST_PASSES = 2**17
+MOST_DRAWS = 100_000
 
 
 def channel_title(section: Mapping[str, Any]) -> str:
@@ -38,26 +38,31 @@ class Evaluation:
     def __init__(
         self, parts: assembly.Assembly, channel: Mapping[str, Any], snr_db: Sequence[float], draws: int, estimator: str
     ) -> None:
+        if len(snr_db) * draws > MOST_DRAWS:
+            raise JaxwirError(f"{len(snr_db):,} SNRs times {draws:,} draws is over {MOST_DRAWS:,}; lower one of them")
         link = assembly.link(channel)
         self._parts, self._channel, self._snr_db, self._draws = parts, channel, snr_db, draws
         self._estimator = estimator_title(link, estimator)
         self._link, self._plan = sweep.plan(link, np.array(snr_db), draws, weighted=estimator == "auto")
         self.passes = len(self._plan.tags)
-        if self.passes > MOST_PASSES:
-            raise JaxwirError(f"this sweep needs {self.passes:,} passes, over {MOST_PASSES:,}; use fewer SNRs or draws")
 
     def _rows(self, scheme: str, curve: sweep.Curve, images: int, split: str) -> list[Row]:
         low, high = snr.interval(self._parts.settings["train_snr_db"])
         trained_at = f"{low:g}" if low == high else f"{low:g} to {high:g}"
-        rows = []
+        rows, table = [], np.array(curve)
         for index, snr_db in enumerate(self._snr_db):
             training = "mixed" if low < high else "matched" if snr_db == low else "fixed"
-            top1, top5 = ([round(float(column[index]), 6) for column in accuracy] for accuracy in curve)
+            (top1, top1_low, top1_high), (top5, top5_low, top5_high) = np.round(table[..., index], 6).tolist()
             rows.append(
                 Row(
                     scheme,
                     snr_db,
-                    *(top1[0], top5[0], *top1[1:], *top5[1:]),
+                    top1,
+                    top5,
+                    top1_low,
+                    top1_high,
+                    top5_low,
+                    top5_high,
                     images=images,
                     split=split,
                     channel=channel_title(self._channel),
@@ -71,7 +76,9 @@ class Evaluation:
         return rows
 
     def _sweep(self, system: Frozen, inputs: np.ndarray, labels: np.ndarray, title: str) -> sweep.Curve:
-        return sweep.sweep(system, self._link, self._plan, inputs, labels, seed=self._parts.settings["seed"], title=title)
+        return sweep.sweep(
+            system, self._link, self._plan, inputs, labels, seed=self._parts.settings["seed"], title=title
+        )
 
     def system(self, model: Frozen, examples: Split, split: str) -> list[Row]:
         return self._rows("e2e", self._sweep(model, examples.images, examples.labels, "sweep"), len(examples), split)

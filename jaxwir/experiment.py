@@ -29,7 +29,9 @@ def _record(workdir: Workdir, settings: configs.Settings, data: Dataset) -> None
     workdir.write(settings, about)
     write_whole(workdir.splits, json.dumps(data.carved) + "\n")
     sizes = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    progress.say(f"data: {data.title}; {len(data.classes)} classes; {sizes} images of {data.train.images.shape[1]} pixels")
+    progress.say(
+        f"data: {data.title}; {len(data.classes)} classes; {sizes} images of {data.train.images.shape[1]} pixels"
+    )
     if data.skipped:
         write_whole(workdir.skipped, "".join(f"{line}\n" for line in data.skipped))
         progress.say(f"skipped {len(data.skipped):,} files, all listed in {workdir.skipped}:")

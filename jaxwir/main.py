@@ -50,16 +50,26 @@ def _sweep(args: argparse.Namespace) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
+    import numpy as np
+
+    from jaxwir.data import images
+
     run = jaxwir.open_run(args.run)
-    prediction = run.predict(args.images, args.snr_db, channel=_channel(args), seed=args.seed)
-    records = []
-    for path, label, chances in zip(args.images, *prediction, strict=True):
-        top = [(run.classes[i], round(float(chances[i]), 4)) for i in (-chances).argsort(kind="stable")[:5]]
-        records.append({"path": path, "label": label, "top": [{"label": n, "probability": p} for n, p in top]})
-        if not args.json:
-            print(f"{path}: {label} ({top[0][1]:.1%}); then " + ", ".join(f"{n} ({p:.1%})" for n, p in top[1:]))
+    pixels, faults = images.load_all(args.images, run.config["data"]["image_size"])
+    records: list[dict[str, Any]] = []
+    if pixels:
+        found = run.predict(np.stack(list(pixels.values())), args.snr_db, channel=_channel(args), seed=args.seed)
+        for index, chances in zip(pixels, found.probabilities, strict=True):
+            best = (-chances).argsort(kind="stable")[:5]
+            top = [{"label": run.classes[i], "probability": round(float(chances[i]), 4)} for i in best]
+            records.append({"path": args.images[index], "label": top[0]["label"], "top": top})
     if args.json:
         print(json.dumps(records, indent=2))
+    else:
+        for record in records:
+            print(f"{record['path']}:", ", ".join(f"{c['label']} ({c['probability']:.1%})" for c in record["top"]))
+    if faults:
+        raise JaxwirError(f"cannot read {'; '.join(faults)}")
 
 
 def _report(args: argparse.Namespace) -> None:
@@ -84,8 +94,17 @@ def _profile(args: argparse.Namespace) -> None:
         print(json.dumps([cut._asdict() for cut in cuts], indent=2))
         return
     header = ["cut", "features", "device MACs", "device parameters", "server MACs", "server parameters"]
-    rows = [["* " * (c.cut == config["cut"]) + str(c.cut), "x".join(map(str, c.features)), *(f"{n:,}" for n in c[2:])] for c in cuts]
-    print(Table(f"{config['name']}: one image, B = {config['symbols']}, {classes} classes; * is the config's cut", header, rows))
+    rows = [
+        ["* " * (c.cut == config["cut"]) + str(c.cut), "x".join(map(str, c.features)), *(f"{n:,}" for n in c[2:])]
+        for c in cuts
+    ]
+    print(
+        Table(
+            f"{config['name']}: one image, B = {config['symbols']}, {classes} classes; * is the config's cut",
+            header,
+            rows,
+        )
+    )
 
 
 class _Parser(argparse.ArgumentParser):
@@ -103,7 +122,9 @@ def _parsers() -> tuple[_Parser, dict[str, Any]]:
     verbs = parser.add_subparsers(metavar="VERB", required=True)
 
     def verb(action: Any, summary: str, dotted: str = "", epilog: str = "") -> argparse.ArgumentParser:
-        added = verbs.add_parser(action.__name__[1:], help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        added = verbs.add_parser(
+            action.__name__[1:], help=summary, description=summary, epilog=epilog, allow_abbrev=False
+        )
         added.set_defaults(action=action, dotted=dotted)
         return added
 
@@ -153,7 +174,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for word in words:
         is_field = bool(dotted) and word.startswith(dotted)
         if (is_field or word == "--snr_db") and "=" not in word:  # argparse would take "-5:25:1" for a flag
-            word = f"{word}={next(words, '')}"  # noqa: PLW2901
+            word = f"{word}={next(words, '')}"
         if is_field:
             field, _, value = word.removeprefix(dotted).partition("=")
             fields[field] = value

@@ -57,7 +57,9 @@ def takes(function: Callable, option: str) -> bool:
 def load(kind: str, section: Mapping[str, Any]) -> tuple[Callable, dict[str, Any]]:
     """The function that a config section names, and the section's other fields as its checked options."""
     function = resolve(kind, section["name"])
-    defaults = {n: p.default for n, p in _parameters(function).items() if p.default is not p.empty and n not in _SUPPLIED}
+    defaults = {
+        n: p.default for n, p in _parameters(function).items() if p.default is not p.empty and n not in _SUPPLIED
+    }
     options = {name: value for name, value in section.items() if name != "name"}
     for name, value in options.items():
         if name in _SUPPLIED or not takes(function, name):

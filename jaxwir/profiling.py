@@ -1,6 +1,6 @@
 """What each cut costs the device and the server, counted from shapes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -14,30 +14,49 @@ from jaxwir.cost import Cost
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
 
+Shape = tuple[int, ...]
+
 
 class CutCost(NamedTuple):
     """For one image. The device's figures include the encoder, and the server's the decoder."""
 
     cut: int
-    features: tuple[int, ...]
+    features: Shape
     device_macs: int
     device_parameters: int
     server_macs: int
     server_parameters: int
 
 
-def _one(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((1, *shape), jnp.float32)
-
-
-def _tracer(build: Callable[[], nnx.Module]) -> Callable[[Callable, tuple[int, ...]], Cost]:
+def _tracer(build: Callable[[], nnx.Module]) -> Callable[[Callable, Shape], Cost]:
     def for_inference() -> nnx.Module:
         model = build()
         model.eval()
         return model
 
     outline = pure.outline(for_inference)
-    return lambda function, shape: cost.trace(function, *outline, _one(shape))
+    return lambda function, shape: cost.trace(function, *outline, jax.ShapeDtypeStruct((1, *shape), jnp.float32))
+
+
+def _declared(layers: list[tuple[Shape, Cost]]) -> Iterator[tuple[Shape, Cost, Cost]]:
+    """The features' shape and the two halves' costs at each cut, from a backbone's own list of its layers."""
+    costs = [layer_cost for _, layer_cost in layers]
+    for cut in range(1, len(layers) - 1):
+        yield layers[cut][0], cost.total(costs[: cut + 1]), cost.total(costs[cut + 1 :])
+
+
+def _traced(parts: assembly.Assembly, depth: int, side: int) -> Iterator[tuple[Shape, Cost, Cost]]:
+    """The same for any backbone, by tracing it."""
+    trace = _tracer(lambda: parts.backbone(nnx.Rngs(0)))
+    for cut in range(1, depth + 1):
+        shape = parts.feature_shape(cut)
+        front = trace(lambda model, x, cut=cut: model.front(x, cut), (side, side, 3))
+        yield shape, front, trace(lambda model, x, cut=cut: model.back(x, cut), shape)
+
+
+def _codec(parts: assembly.Assembly, shape: Shape) -> tuple[Cost, Cost]:
+    trace = _tracer(lambda: nnx.List(parts.codec(shape, nnx.Rngs(0))))
+    return trace(lambda pair, x: pair[0](x), shape), trace(lambda pair, x: pair[1](x), (2 * parts.data_symbols,))
 
 
 def profile(config: ConfigDict | Mapping[str, Any], classes: int = 100) -> list[CutCost]:
@@ -49,20 +68,11 @@ def profile(config: ConfigDict | Mapping[str, Any], classes: int = 100) -> list[
     parts, side = assembly.Assembly(settings | {"cut": 1}, classes), settings["data"]["image_size"]
     parts.check()
     backbone = nnx.eval_shape(lambda: parts.backbone(nnx.Rngs(0)))
-    own = backbone.costs(side) if hasattr(backbone, "costs") else None
-    trace_backbone = None if own else _tracer(lambda: parts.backbone(nnx.Rngs(0)))
 
-    rows = []
     with ops.as_defined():
-        for cut in range(1, backbone.depth + 1):
-            if own:
-                shape, front, back = own[cut][0], *(cost.total([c for _, c in part]) for part in (own[: cut + 1], own[cut + 1 :]))
-            else:
-                shape = parts.feature_shape(cut)
-                front = trace_backbone(lambda model, x, cut=cut: model.front(x, cut), (side, side, 3))
-                back = trace_backbone(lambda model, x, cut=cut: model.back(x, cut), shape)
-            trace_codec = _tracer(lambda shape=shape: nnx.List(parts.codec(shape, nnx.Rngs(0))))
-            encoder = trace_codec(lambda pair, x: pair[0](x), shape)
-            decoder = trace_codec(lambda pair, x: pair[1](x), (2 * parts.data_symbols,))
+        halves = _declared(backbone.costs(side)) if hasattr(backbone, "costs") else _traced(parts, backbone.depth, side)
+        rows = []
+        for cut, (shape, front, back) in enumerate(halves, 1):
+            encoder, decoder = _codec(parts, shape)
             rows.append(CutCost(cut, shape, *cost.total([front, encoder]), *cost.total([decoder, back])))
     return rows

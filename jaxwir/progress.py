@@ -1,25 +1,29 @@
 """What jaxwir tells the user while it works. It all goes to standard error."""
 
 import sys
+from typing import Any
 
 from tqdm import tqdm
 
 
+class _LogLines(tqdm):
+    """For a log file: whole lines, in place of a bar that is drawn over itself."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg != "":
+            print(self, file=sys.stderr, flush=True)
+
+    def clear(self, nolock: bool = False) -> None:
+        pass
+
+
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    (tqdm.write if sys.stderr.isatty() else print)(message, file=sys.stderr)
 
 
 def bar(title: str, total: int, unit: str, initial: int = 0) -> tqdm:
-    """A progress bar with the time left. No title, no bar; in a log file it writes twice a minute."""
-    terminal = sys.stderr.isatty()
-    return tqdm(
-        desc=title,
-        total=total,
-        initial=initial,
-        unit=unit,
-        disable=not title,
-        mininterval=0.2 if terminal else 30,
-        maxinterval=60,
-        delay=0.5 if terminal else 30,
-        leave=not terminal,
-    )
+    """A progress bar with the time left, for work that takes a while. No title, no bar."""
+    options: dict[str, Any] = {"desc": title, "total": total, "initial": initial, "unit": unit, "leave": False}
+    if sys.stderr.isatty():
+        return tqdm(disable=not title, delay=0.5, **options)
+    return _LogLines(disable=not title, delay=10, mininterval=10, maxinterval=60, **options)

@@ -16,7 +16,7 @@ Weights = dict[str, Array]
 
 @dataclasses.dataclass(frozen=True)
 class Blueprint:
-    """All of a model but its arrays. Calling it with weights gives the model. It is hashable, so `jit` can key on it."""
+    """All of a model but its arrays. Called with weights, it gives the model. `jit` can key on its hash."""
 
     graph: nnx.GraphDef
     tree: Any

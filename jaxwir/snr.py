@@ -31,7 +31,7 @@ def _expand(item: str | float) -> list[float]:
     if not (isinstance(item, str) and ":" in item):
         return _numbers([item], item)
     start, stop, step, *extra = [*_numbers(item.split(":"), item), 1.0]
-    if len(extra) > 1 or step == 0 or (stop - start) / step < 0:
+    if len(extra) > 1 or abs(step) < 1e-6 or (stop - start) / step < 0:
         raise JaxwirError(f"the SNR range {item!r} must be start:stop:step, with a step that leads from start to stop")
     steps = min((stop - start) / step + 1e-9, MOST_POINTS)
     return [start + index * step for index in range(math.floor(steps) + 1)]

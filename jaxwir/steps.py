@@ -52,7 +52,14 @@ class Stepper:
     """Advances one stage by many steps a call, data-parallel over a mesh, in donated buffers."""
 
     def __init__(
-        self, blueprint: Blueprint, weights: Weights, stage: Stage, steps: int, classes: int, augment: Augment, mesh: Mesh
+        self,
+        blueprint: Blueprint,
+        weights: Weights,
+        stage: Stage,
+        steps: int,
+        classes: int,
+        augment: Augment,
+        mesh: Mesh,
     ) -> None:
         model = blueprint(jax.device_get(weights))
         model.train()

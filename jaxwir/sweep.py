@@ -33,7 +33,7 @@ class Curve(NamedTuple):
     top5: Accuracy
 
 
-def noise_keys(seed: Array, rows: Int[Array, " batch"], tag: Array | int) -> Key[Array, " batch"]:
+def noise_keys(seed: Array | np.uint32, rows: Int[Array, " batch"], tag: Array | int) -> Key[Array, " batch"]:
     """One key for each image and draw, whatever the batch size and the device count."""
     key = jax.random.fold_in(jax.random.key(seed), tag)
     return jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
@@ -49,14 +49,14 @@ def rank(logits: Float[Array, "batch classes"], labels: Int[Array, " batch"]) ->
 class _Passes(NamedTuple):
     snr_db: np.ndarray
     tags: np.ndarray
-    count: int
+    used: int
     phase_db: float
     seed: np.uint32
 
 
 def _ranks(system: System, link: Link, rows: Array, inputs: Array, labels: Array, passes: _Passes) -> Array:
     """The true class's rank, for each image and pass. Passes are vectorised in groups, which bounds memory."""
-    group = 2
+    group = 2 if len(rows) >= 16 * jax.device_count() else 8  # both divide the room
     symbols = system.transmit(inputs)
     offset_db = rows % estimators.PHASES * passes.phase_db
 
@@ -68,7 +68,7 @@ def _ranks(system: System, link: Link, rows: Array, inputs: Array, labels: Array
         return lax.dynamic_update_slice_in_dim(ranks, found, index * group, axis=1)
 
     empty = jnp.zeros((len(rows), len(passes.tags)), jnp.uint8)
-    return lax.fori_loop(0, -(-passes.count // group), one_group, empty)
+    return lax.fori_loop(0, -(-passes.used // group), one_group, empty)
 
 
 def plan(link: Link, snr_db: np.ndarray, draws: int, *, weighted: bool = True) -> tuple[Link, Plan]:

@@ -30,7 +30,9 @@ def frozen(blueprint: Blueprint, weights: Weights) -> Frozen:
 
 
 def _validate(model: Any, objective: Objective, classes: int, rows: Array, images: Array, labels: Array) -> PyTree:
-    return objective(model, jax.random.fold_in(jax.random.key(0), rows[0]), Batch(images, jax.nn.one_hot(labels, classes)))
+    return objective(
+        model, jax.random.fold_in(jax.random.key(0), rows[0]), Batch(images, jax.nn.one_hot(labels, classes))
+    )
 
 
 def _named(optimizer: PyTree) -> dict[str, Array]:
@@ -69,7 +71,9 @@ class Trainer:
         mesh = devices.mesh_for(batch_size)
         feed = Feed(self.data.train, batch_size, (self.seed, index), mesh)
         where = "streamed from the host" if feed.streamed else "on the device"
-        progress.say(f"{stage.name}: {steps:,} steps of {batch_size} on {devices.describe(mesh)}, data {where}; compiling")
+        progress.say(
+            f"{stage.name}: {steps:,} steps of {batch_size} on {devices.describe(mesh)}, data {where}; compiling"
+        )
         stepper = Stepper(self.blueprint, start.weights, stage, steps, len(self.data.classes), self.augment, mesh)
         if start.step:
             leaves = [start.optimizer[name] for name in sorted(start.optimizer)]
@@ -87,7 +91,7 @@ class Trainer:
             while step < steps:
                 began, pause = time.monotonic(), min((step // validate_every + 1) * validate_every, steps)
                 taken, metrics = stepper.advance(feed.window(step), key, step, min(count, pause - step))
-                scalars = {name: float(m.total.item() / m.count.item()) for name, m in vars(metrics).items() if name[0] != "_"}
+                scalars = {name: float(value) for name, value in jax.device_get(metrics).compute().items()}
                 step += taken
                 if not math.isfinite(scalars["loss"]):
                     raise self._diverged(stage, step)
@@ -106,7 +110,9 @@ class Trainer:
 
     def _validation(self, stage: Stage, weights: Weights, state: State, step: int, steps: int) -> dict[str, float]:
         model, split = frozen(self.blueprint, weights | state.params | state.statistics), self.data.validation
-        outputs = model.collect(_validate, (split.images, split.labels), static=(stage.objective, len(self.data.classes)))
+        outputs = model.collect(
+            _validate, (split.images, split.labels), static=(stage.objective, len(self.data.classes))
+        )
         means = {name: float(values.mean()) for name, values in outputs.items()}
         progress.say(f"{stage.name}: step {step:,} of {steps:,}, validation top-1 {means['top1']:.1%}")
         return means

@@ -57,7 +57,9 @@ class Run:
         devices.prepare()
         self._stages = assembly.stages(self.config)
         last = self._stages[-1]
-        if checkpoint.latest_step(self._folder.checkpoints / last.name) != last.steps(manifest["data"]["images"]["train"]):
+        if checkpoint.latest_step(self._folder.checkpoints / last.name) != last.steps(
+            manifest["data"]["images"]["train"]
+        ):
             raise JaxwirError(f"{self.path} has not finished training; run its training command again to resume")
         self._assembly = assembly.Assembly(self.config, len(self.classes))
 
@@ -110,7 +112,9 @@ class Run:
         channel, options = evaluation.channel_title(self.config["channel"]), self.config["sweep"]
         estimator = evaluation.estimator_title(assembly.link(self.config["channel"]), options["estimator"])
         wanted = ("e2e", channel, "test", options["draws"], estimator)
-        return set(snr_db) <= {r.snr_db for r in self.results if (r.scheme, r.channel, r.split, r.draws, r.estimator) == wanted}
+        return set(snr_db) <= {
+            r.snr_db for r in self.results if (r.scheme, r.channel, r.split, r.draws, r.estimator) == wanted
+        }
 
     def sweep(
         self,
@@ -163,10 +167,10 @@ class Run:
             batch = np.asarray(pictures)
             is_one = batch.ndim == 2 or (batch.ndim == 3 and batch.shape[-1] in (1, 3, 4))
             return arrays.to_pixels(arrays.channels_last(batch[None] if is_one else batch), size)
-        loaded = list(images.in_parallel(lambda file: images.load(Path(file), size), files, "read"))
-        if faults := [result for result in loaded if isinstance(result, str)]:
-            raise JaxwirError(f"cannot read {faults[0]}")
-        return np.stack([pixels for pixels, _ in loaded])
+        pixels, faults = images.load_all(files, size)
+        if faults:
+            raise JaxwirError(f"cannot read {'; '.join(faults)}")
+        return np.stack(list(pixels.values()))
 
     def _prediction(self, probabilities: np.ndarray) -> Prediction:
         return Prediction([self.classes[index] for index in probabilities.argmax(1)], probabilities)

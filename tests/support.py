@@ -63,3 +63,14 @@ def refusal(capsys, *words):
     assert main.main([str(word) for word in words]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     return line
+
+
+def cifar_files(edition):
+    """Twelve images and their labels, and the files of a binary CIFAR archive whose every batch holds them."""
+    images, labels = np.random.default_rng(0).integers(0, 256, (12, 32, 32, 3), np.uint8), np.arange(12) % 3
+    coarse = b"\x13" if edition == 100 else b""
+    planes = [b"".join(image[..., colour].tobytes() for colour in range(3)) for image in images]
+    batch = b"".join(coarse + bytes([label]) + pixels for label, pixels in zip(labels, planes, strict=True))
+    batches = ["train", "test"] if edition == 100 else [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]
+    names_file = "fine_label_names.txt" if edition == 100 else "batches.meta.txt"
+    return images, labels, {f"{name}.bin": batch for name in batches} | {names_file: b"a\nb\nc\n\n"}

@@ -63,7 +63,9 @@ def test_inference_gives_the_twins_logits_and_symbols(side, cut, precision, tole
         assert_close(found, expected, tolerance)
 
 
-@pytest.mark.parametrize(("side", "form"), [(48, contextlib.nullcontext), (14, ops.as_defined)], ids=["cpu", "accelerator"])
+@pytest.mark.parametrize(
+    ("side", "form"), [(48, contextlib.nullcontext), (14, ops.as_defined)], ids=["cpu", "accelerator"]
+)
 def test_training_gives_the_twins_gradients_and_statistics(side, form):
     blueprint, weights, twin, images = both(side, cut=2)
     target = np.random.default_rng(1).normal(size=(8, 7)).astype(np.float32)

@@ -36,9 +36,8 @@ def to_pixels(batch: np.ndarray, size: int) -> np.ndarray:
     if batch.shape[1:] == (size, size, 3):
         return batch
     require_memory(len(batch), size)
-    grey = batch.shape[-1] == 1
-    fitted = images.in_parallel(lambda one: images.fit(Image.fromarray(one[..., 0] if grey else one), size), batch, "resize")  # type: ignore[arg-type]
-    return np.fromiter(fitted, np.dtype((np.uint8, (size, size, 3))), len(batch))
+    each = list(batch[..., 0] if batch.shape[-1] == 1 else batch)
+    return np.stack(list(images.in_parallel(lambda one: images.fit(Image.fromarray(one), size), each, "resize")))
 
 
 def _label_values(labels: Any, count: int, split: str) -> np.ndarray:

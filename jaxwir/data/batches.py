@@ -69,7 +69,9 @@ class Feed:
     The images stay on the devices if they fit, and are otherwise sent a window at a time. Both give the same batches.
     """
 
-    def __init__(self, split: Split, batch_size: int, seed: tuple[int, ...], mesh: Mesh, room: int | None = None) -> None:
+    def __init__(
+        self, split: Split, batch_size: int, seed: tuple[int, ...], mesh: Mesh, room: int | None = None
+    ) -> None:
         self._split, self._batch_size, self._seed = split, batch_size, seed
         self._by_step = NamedSharding(mesh, PartitionSpec(None, "batch"))
         self.most_steps = int(np.clip(_WINDOW_BYTES // (batch_size * split.images[0].nbytes), 1, _MOST_STEPS))
@@ -90,4 +92,5 @@ class Feed:
         if self.streamed:
             images, labels = jax.device_put((self._split.images[rows], self._split.labels[rows]), self._by_step)
             return Window(images, labels, None)
-        return Window(*self._resident, jax.device_put(rows, self._by_step))
+        images, labels = self._resident
+        return Window(images, labels, jax.device_put(rows, self._by_step))

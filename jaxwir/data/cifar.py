@@ -30,13 +30,23 @@ class _Edition(NamedTuple):
 
 
 _CIFAR10 = _Edition(
-    "CIFAR-10", tuple(f"data_batch_{i}" for i in range(1, 6)), "test_batch", "batches.meta", "batches.meta.txt", "", 1, (50_000, 10_000)
+    "CIFAR-10",
+    tuple(f"data_batch_{i}" for i in range(1, 6)),
+    "test_batch",
+    "batches.meta",
+    "batches.meta.txt",
+    "",
+    1,
+    (50_000, 10_000),
 )
 _CIFAR100 = _Edition("CIFAR-100", ("train",), "test", "meta", "fine_label_names.txt", "fine_", 2, (50_000, 10_000))
 _FILES = {
     name
     for e in (_CIFAR10, _CIFAR100)
-    for name in (e.names_file, *(stem + suffix for stem in (*e.train, e.test, e.meta) for suffix in ("", ".bin", ".mat")))
+    for name in (
+        e.names_file,
+        *(stem + suffix for stem in (*e.train, e.test, e.meta) for suffix in ("", ".bin", ".mat")),
+    )
 }
 
 
@@ -88,7 +98,9 @@ def _parse(files: Mapping[str, bytes], path: Path, size: int) -> Source:
             arrays[f"x_{split}"], arrays[f"y_{split}"] = map(np.concatenate, zip(*batches, strict=True))
         name = names_file
         content = files[name]
-        arrays["class_names"] = content.split() if suffix == ".bin" else _fields(name, content)[f"{edition.prefix}label_names"]
+        arrays["class_names"] = (
+            content.split() if suffix == ".bin" else _fields(name, content)[f"{edition.prefix}label_names"]
+        )
     except Exception as error:  # unpickling a damaged file raises many types
         fault = f"is truncated or damaged ({error})" if name in files else "is missing"
         raise JaxwirError(f"{edition.title} in {path}: {name} {fault}") from error

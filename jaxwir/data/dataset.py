@@ -65,6 +65,7 @@ class Source:
     classes: Sequence[str]
     splits: Mapping[str, Split]
     skipped: Sequence[str] = ()  # one line for each file that could not be used
+    files: Sequence[str] = ()  # of the training images, where they are files
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Dataset:
     validation: Split
     test: Split
     fingerprint: str
-    carved: dict[str, list[int]]  # for each split cut from the source's training images, its rows among them
+    carved: dict[str, list[int | str]]  # for each split cut from the training images: their files, or else rows
     skipped: list[str]
 
     def pixel_statistics(self) -> tuple[np.ndarray, np.ndarray]:
@@ -117,7 +118,8 @@ def divide(source: Source, validation_fraction: float, test_fraction: float) -> 
             taken = _carve(pool, free, fraction)
             if not taken.any():
                 raise JaxwirError(f"{source.title} has too few distinct images to spare some for {name}")
-            splits[name], carved[name], free = pool[taken], np.flatnonzero(taken).tolist(), free & ~taken
+            splits[name], free = pool[taken], free & ~taken
+            carved[name] = [source.files[row] if source.files else row for row in np.flatnonzero(taken).tolist()]
     return Dataset(
         source.title,
         list(source.classes),

@@ -83,14 +83,15 @@ def from_folders(root: Path, size: int) -> Source:
             listed[split] += [(file, label) for file in files]
     require_memory(sum(map(len, listed.values())), size)
 
-    splits = {}
+    splits, used = {}, []
     for split, items in listed.items():
         examples = []
         loaded = images.in_parallel(lambda item: images.load(item[0], size), items, f"read {split}")
-        for result, (_, label) in zip(loaded, items, strict=True):
+        for result, (file, label) in zip(loaded, items, strict=True):
             if isinstance(result, str):
                 skipped.append(result)
             else:
                 examples.append((result[0], label, result[1]))
+                used += [file.relative_to(root).as_posix()] if split == "train" else []
         splits[split] = Split.of(examples)
-    return Source(_spelling(root.resolve()), classes, splits, skipped)
+    return Source(_spelling(root.resolve()), classes, splits, skipped, used)

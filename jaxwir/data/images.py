@@ -30,20 +30,21 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     if image.mode != "F" and not image.mode.startswith("I"):
         return image
     values = np.asarray(image)
-    return Image.fromarray(to_uint8(values if image.mode == "F" else values.clip(0, 65535).astype(np.uint16)))
+    return Image.fromarray(to_uint8(values if image.mode == "F" else values.clip(0, 65535) / 65535))
 
 
 def to_uint8(values: np.ndarray) -> np.ndarray:
-    """Pixel values as 0 to 255: from uint16's whole range, from floats in 0 to 1, or as they are."""
+    """Pixel values as 0 to 255: from floats in 0 to 1, from uint16's whole range, or as they are."""
     if values.dtype == np.uint8:
         return values
     if values.dtype.kind not in "buif":
         raise JaxwirError(f"pixels must be numbers, not {values.dtype}")
-    low, high = values.min(), values.max()
+    low, high = float(values.min()), float(values.max())
     if not (low >= 0 and (high <= 255 or values.dtype == np.uint16)):
-        raise JaxwirError(f"pixels must lie in 0 to 255 or 0 to 1, but these span {low:g} to {high:g}; do not normalise")
-    scale = 1 / 257 if values.dtype == np.uint16 else 255 if values.dtype.kind in "bf" and high <= 1 else 1
-    return np.rint(values * np.float32(scale)).astype(np.uint8)
+        raise JaxwirError(f"pixels must lie in 0 to 255 or 0 to 1, not {low:g} to {high:g}; do not normalise them")
+    # Resizing in floats can overshoot 1 a little.
+    scale = 1 / 257 if high > 255 else 255 if values.dtype.kind in "bf" and high < 2 else 1
+    return np.rint(values * np.float32(scale)).clip(max=255).astype(np.uint8)
 
 
 def fit(image: Image.Image, size: int) -> Pixels:
@@ -82,8 +83,19 @@ def load(path: Path, size: int) -> tuple[Pixels, int] | str:
 def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
     """`map` on threads, since Pillow's decoders release the interpreter."""
     chunks = (items[start : start + 64] for start in range(0, len(items), 64))
-    with ThreadPoolExecutor(os.cpu_count()) as pool, progress.bar(title, len(items), "image") as bar, warnings.catch_warnings():
+    with (
+        ThreadPoolExecutor(os.cpu_count()) as pool,
+        progress.bar(title, len(items), "image") as bar,
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore")  # about odd metadata, which is harmless here
         for results in pool.map(lambda chunk: [function(item) for item in chunk], chunks):
             bar.update(len(results))
             yield from results
+
+
+def load_all(files: Sequence[str | os.PathLike[str]], size: int) -> tuple[dict[int, Pixels], list[str]]:
+    """The pixels of each readable file by its position, and one line for each of the others."""
+    results = list(in_parallel(lambda file: load(Path(file), size), files, "read"))
+    pixels = {index: result[0] for index, result in enumerate(results) if not isinstance(result, str)}
+    return pixels, [result for result in results if isinstance(result, str)]

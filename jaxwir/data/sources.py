@@ -50,7 +50,9 @@ def _read(source: str | Mapping[str, Any], size: int) -> Source:
     if source == IN_MEMORY:
         raise JaxwirError("this run's data was given as arrays from Python; give it again with data= or --data")
     if source == SAMPLE:
-        return arrays.from_npz(Path(__file__).parent / "sample" / "fashion_mnist.npz", size, "the embedded Fashion-MNIST sample")
+        return arrays.from_npz(
+            Path(__file__).parent / "sample" / "fashion_mnist.npz", size, "the embedded Fashion-MNIST sample"
+        )
     if source.startswith("tfds:"):
         from jaxwir.data import tfds  # slow to import
 

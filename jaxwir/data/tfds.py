@@ -1,5 +1,6 @@
 """TensorFlow Datasets, without TensorFlow."""
 
+import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,10 @@ from jaxwir.errors import JaxwirError
 from jaxwir.plugins import blamed_on
 
 
+def _data_dir() -> Path:
+    return Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+
+
 def _official_archive(name: str) -> tuple[str, Any]:
     """The address and checksum that TFDS records for CIFAR's archive."""
     checksums = tfds.core.tfds_path("url_checksums") / f"{name}.txt"
@@ -24,7 +29,7 @@ def _official_archive(name: str) -> tuple[str, Any]:
 def _download_cifar(name: str) -> Path:
     """TFDS's own CIFAR builders need TensorFlow, so only its verified, cached download is used."""
     url, info = _official_archive(name)
-    folder = Path(tfds.core.utils.file_utils.get_default_data_dir()) / "downloads"
+    folder = _data_dir() / "downloads"
     progress.say(f"tfds:{name} is not prepared, so its archive is used; it is downloaded once, to {folder}")
     manager = tfds.download.DownloadManager(download_dir=folder, url_infos={url: info}, force_checksums_validation=True)
     try:
@@ -54,7 +59,9 @@ def _records(builder: Any, split: str) -> list[bytes]:
 def _feature(builder: Any, kind: type, preferred: str) -> str:
     """The feature of this kind that the set names for supervised learning, or else the obvious one."""
     keys = [key for key, feature in builder.info.features.items() if isinstance(feature, kind)]
-    chosen = [key for key in (*(builder.info.supervised_keys or ()), preferred) if key in keys] or keys * (len(keys) == 1)
+    chosen = [key for key in (*(builder.info.supervised_keys or ()), preferred) if key in keys] or keys * (
+        len(keys) == 1
+    )
     if not chosen:
         raise JaxwirError(f"tfds:{builder.name} has no single {kind.__name__} feature, so it cannot train a classifier")
     return chosen[0]
@@ -87,10 +94,11 @@ def from_tfds(name: str, size: int) -> Source:
     """A set prepared under TFDS_DATA_DIR in any file format. CIFAR-10 and CIFAR-100 need no preparing."""
     with blamed_on(f"reading tfds:{name}"):
         try:
-            builder = read_only_builder.builder_from_files(name)
+            builder = read_only_builder.builder_from_files(name, data_dir=_data_dir())
         except tfds.core.DatasetNotFoundError:
             if name in ("cifar10", "cifar100"):
                 return cifar.from_archive(_download_cifar(name), size)
-            folder = tfds.core.utils.file_utils.get_default_data_dir()
-            raise JaxwirError(f"tfds:{name} is not prepared in {folder}; run `tfds build {name}`, or set TFDS_DATA_DIR") from None
+            raise JaxwirError(
+                f"tfds:{name} is not prepared in {_data_dir()}; run `tfds build {name}`, or set TFDS_DATA_DIR"
+            ) from None
         return _read(builder, f"tfds:{name}", size)

@@ -160,12 +160,13 @@ class Units(nnx.Module):
 
     def __call__(self, x: ops.Maps, start: int, stop: int) -> ops.Maps:
         """Train units `start` to `stop - 1` of this stack: run them, and update their statistics."""
-        graph, params, stats = nnx.split(self, nnx.Param, nnx.BatchStat)
+        graph, params, stats = nnx.graphdef(self), nnx.state(self, nnx.Param), nnx.state(self, nnx.BatchStat)
         written = _live([s.outputs for s in self.shapes], self.excite_bias.shape[-1])
 
         def one(x: ops.Maps, own: tuple) -> tuple[ops.Maps, nnx.State]:
-            unit = nnx.merge(graph, *own[:2], copy=True)
-            return unit._train_one(x, own[2]), nnx.state(unit, nnx.BatchStat)
+            params, stats, written = own
+            unit = nnx.merge(graph, params, stats, copy=True)
+            return unit._train_one(x, written), nnx.state(unit, nnx.BatchStat)
 
         body = jax.checkpoint(one, prevent_cse=False, policy=KEPT)
         x = ops.with_channels(x, self.reduce_kernel.shape[1]).astype(self.dtype)

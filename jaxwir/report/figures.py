@@ -3,13 +3,14 @@
 import io
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
 from jaxwir.report.curves import Curve
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.family": "serif",
     "font.size": 8,
     "legend.fontsize": 6.5,
@@ -28,7 +29,9 @@ _DASHES = {"e2e": "-", "label": "--", "unsplit": ":"}
 def _draw(curves: Sequence[Curve], metric: str) -> Figure:
     # A sent label is one guess, so it has no top-5 curve.
     curves = [curve for curve in curves if metric == "top1" or curve.first.scheme != "label"]
-    many_runs, many_settings = (len(set(values)) > 1 for values in zip(*((c.run, c.setting) for c in curves), strict=True))
+    many_runs, many_settings = (
+        len(set(values)) > 1 for values in zip(*((c.run, c.setting) for c in curves), strict=True)
+    )
     groups = list(dict.fromkeys((curve.run, curve.setting) for curve in curves))
     labels = [
         textwrap.fill("; ".join([c.run] * many_runs + [c.scheme] + [c.setting] * many_settings), 62) for c in curves

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 from jaxwir.errors import JaxwirError
 from jaxwir.files import write_whole
@@ -78,7 +78,7 @@ def read(path: Path) -> list[Row]:
     return rows
 
 
-def _value(name: str, kind: type, text: str, *, decimal_comma: bool) -> object:
+def _value(name: str, kind: type, text: str, *, decimal_comma: bool) -> Any:
     if kind is str:
         text = text.removeprefix("[").removesuffix("]") if text.startswith("[") else text
         if name == "scheme" and text.casefold() not in SCHEMES:

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
-from jax.typing import ArrayLike
 from jaxtyping import Array, Int, Key, UInt8
+from numpy.typing import ArrayLike
 
 from jaxwir import channels
 from jaxwir.channels import Link, Symbols

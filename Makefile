@@ -1,0 +1,29 @@
+# Every target sets up its own environment in .venv. PYTHON picks the interpreter, and ARGS adds flags.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint benchmark
+
+run: .venv/base
+	$(BIN)/python -m jaxwir.main --config=configs/e2e.py $(ARGS)
+
+test: .venv/test
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: .venv/test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/test
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+.venv/base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/test: .venv/base
+	$(BIN)/python -m pip install --quiet --editable ".[test,peer]"
+	touch $@
