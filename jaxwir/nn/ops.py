@@ -137,6 +137,15 @@ def conv(x: Maps, kernel: Array, stride: int, dtype: DTypeLike) -> Maps:
     return matmul(jnp.concatenate(taps, axis=-1), kernel.reshape(-1, kernel.shape[-1]), dtype)
 
 
+def pool(x: Maps, dtype: DTypeLike) -> Float[Array, "batch channels"]:
+    """Each image's mean. On the CPU it is a product, which reads the rounded x that the next product needs anyway."""
+    if not on_cpu():
+        return x.mean((1, 2))
+    batch, height, width, channels = x.shape
+    owners = np.eye(max(batch, 2), batch, dtype=np.float32).repeat(height * width, axis=1)  # one row would be slow
+    return matmul(jnp.asarray(owners), x.reshape(-1, channels), dtype)[:batch] / (height * width)
+
+
 def halve(x: Maps) -> Maps:
     """2x2 average pooling. An odd last row or column is averaged over the pixels that exist."""
     batch, height, width, channels = x.shape

@@ -84,8 +84,8 @@ class FoldedUnit(NamedTuple):
         x = ops.with_channels(x, len(self.reduce)).astype(dtype)
         h = jax.nn.relu(ops.matmul(x, self.reduce, dtype) + self.reduce_bias)
         h = jax.nn.relu(ops.conv(h, self.spatial, stride, dtype) + self.spatial_bias)
-        branch = (ops.matmul(h, self.expand, dtype) + self.expand_bias) * self.gate(h.mean((1, 2)))[:, None, None]
-        return _add_branch(x, branch, stride)
+        factor = self.gate(ops.pool(h, dtype))[:, None, None]
+        return _add_branch(x, (ops.matmul(h, self.expand, dtype) + self.expand_bias) * factor, stride)
 
 
 class Units(nnx.Module):
