@@ -65,8 +65,8 @@ def fast() -> ConfigDict:
     config.label_smoothing = 0.1
     config.stages = {
         "backbone": _stage(100, 512, "muon", 0.006, 0.1, "linear"),
-        "codec": _stage(4, 512, "muon", 0.004, 0.1, "linear"),
-        "joint": _stage(20, 512, "muon", 0.002, 0.1, "linear"),
+        "codec": _stage(4, 512, "muon", 0.01, 0.1, "linear"),
+        "joint": _stage(20, 512, "muon", 0.004, 0.1, "linear"),
     }
     return config
 
@@ -74,13 +74,13 @@ def fast() -> ConfigDict:
 def small() -> ConfigDict:
     config = fast()
     config.name = "e2e-small"
-    config.augment.update(shift=2, cutmix=0.0)
+    config.augment.update(shift=3, cutmix=0.0)
     config.backbone.update(depth=6, base=32, widen=96, stem_width=64, stem_stride=2)
     config.cut = 5
     config.stages = {
         "backbone": _stage(20, 128, "muon", 0.008, 0.1, "linear"),
-        "codec": _stage(1, 128, "adamw", 0.004, 0.1, "linear"),
-        "joint": _stage(3, 128, "adamw", 0.001, 0.1, "linear"),
+        "codec": _stage(1, 128, "muon", 0.01, 0.1, "linear"),
+        "joint": _stage(5, 128, "muon", 0.004, 0.1, "linear"),
     }
     return config
 
@@ -95,8 +95,8 @@ def quick() -> ConfigDict:
     config.symbols = 32
     config.stages = {
         "backbone": _stage(6, 64, "muon", 0.008, 0.1, "linear"),
-        "codec": _stage(1, 64, "adamw", 0.004, 0.1, "linear"),
-        "joint": _stage(2, 64, "adamw", 0.001, 0.1, "linear"),
+        "codec": _stage(1, 64, "muon", 0.02, 0.1, "linear"),
+        "joint": _stage(4, 64, "muon", 0.008, 0.1, "linear"),
     }
     return config
 

@@ -81,7 +81,7 @@ class PyramidNet(nnx.Module):
         self.stem_norm = BatchNorm(jnp.ones(stem_width))
         # A strided unit changes the maps' size, so it stands alone.
         runs = itertools.groupby(shapes, lambda s: (round_up(s.width, pad_to), s.stride == 2 and object()))
-        self.stacks = nnx.List([Units(list(run), width, dtype, rngs) for (width, _), run in runs])
+        self.stacks = nnx.List([Units(list(run), pad_to, dtype, rngs) for _, run in runs])
         self.folded_units: list[FoldedUnit] = nnx.data([])
         self.norm = BatchNorm(jnp.ones(channels))
         self.head = nnx.Linear(channels, classes, rngs=rngs)

@@ -47,11 +47,12 @@ def _loop(step: Work, weights: PyTree, per_image: tuple, *, summed: bool) -> tup
 
     Its first results are added up if `summed`, and then have the shape of `weights`.
     """
-    images, height, width, _ = per_image[0].shape
+    images = len(per_image[0])
+    pixels = max(x.shape[1] * x.shape[2] for x in jax.tree.leaves(per_image) if x.ndim == 4)
     mesh = jax.sharding.get_abstract_mesh()
     axes = mesh.axis_names if mesh.size > 1 and images % mesh.size == 0 else ()
     local = images // mesh.size if axes else images
-    size = max(n for n in range(1, max(BLOCK_PIXELS // (height * width), 1) + 1) if local % n == 0)
+    size = max(n for n in range(1, max(BLOCK_PIXELS // pixels, 1) + 1) if local % n == 0)
 
     def on_one_device(weights: PyTree, per_image: tuple) -> tuple[PyTree, PyTree]:
         def body(total: PyTree, block: tuple) -> tuple[PyTree, PyTree]:

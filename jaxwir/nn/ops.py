@@ -94,7 +94,8 @@ def _winograd_backward(dtype: DTypeLike, saved: tuple[Array, Array], grad: Array
     x, kernel = saved
     tiles = winograd.input_tiles(grad)
     x_grad = winograd.untile(_product(tiles, _row_major(kernel[winograd.MIRROR].mT), dtype), x.shape)
-    return x_grad, _inner_products(winograd.output_tiles(x), tiles, dtype)[winograd.MIRROR].astype(kernel.dtype)
+    kernel_grad = _row_major(_product(_row_major(winograd.output_tiles(x)), tiles, dtype))
+    return x_grad, kernel_grad[winograd.MIRROR].astype(kernel.dtype)
 
 
 _winograd.defvjp(lambda x, kernel, dtype: (_winograd(x, kernel, dtype), (x, kernel)), _winograd_backward)

@@ -89,11 +89,14 @@ class FoldedUnit(NamedTuple):
 
 
 class Units(nnx.Module):
-    """Consecutive units of one stride, with every weight padded to `width` and stacked on a leading axis."""
+    """Consecutive units of one stride, with every weight padded to one width and stacked on a leading axis."""
 
-    def __init__(self, shapes: Sequence[UnitShape], width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, shapes: Sequence[UnitShape], pad_to: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.shapes, self.stride, self.dtype = tuple(shapes), shapes[0].stride, dtype
-        read = _live([s.inputs for s in shapes], max(EXPANSION * width, shapes[0].inputs))
+        width = round_up(shapes[-1].width, pad_to)
+        # A scan's input must be as wide as its output; a lone unit takes what the stack before it writes.
+        lone_inputs = round_up(shapes[0].inputs, EXPANSION * pad_to) if len(shapes) == 1 else 0
+        read = _live([s.inputs for s in shapes], lone_inputs or EXPANSION * width)
         inner = _live([s.width for s in shapes], width)
         written = _live([s.outputs for s in shapes], EXPANSION * width)
         squeezed = _live([s.squeezed for s in shapes], shapes[-1].squeezed)

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 Tiles = Float[Array, "16 tiles channels"]
 
+_A = np.array([[1, 0], [1, 1], [1, -1], [0, -1]], np.float32)
 _G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
 
 # Mirroring a filter swaps the first and last row, and column, of its tile.
@@ -37,12 +38,11 @@ def input_tiles(x: Array) -> Tiles:
     return x.reshape(16, -1, x.shape[-1])
 
 
-def output_tiles(x: Array) -> Tiles:
-    """A y Aᵀ for each 2x2 tile y: the adjoint of `untile`."""
-    for axis in (-2, -3):
-        y = [_every_second(x, axis, start, x.shape[axis] // 2) for start in range(2)]
-        x = jnp.stack([y[0], y[0] + y[1], y[0] - y[1], -y[1]])
-    return x.reshape(16, -1, x.shape[-1])
+def output_tiles(x: Array) -> Float[Array, "16 channels tiles"]:
+    """A y Aᵀ for each 2x2 tile y: the adjoint of `untile`. Channels go first while the data is still small."""
+    batch, height, width, channels = x.shape
+    y = x.reshape(batch, height // 2, 2, width // 2, 2, channels).transpose(2, 4, 5, 0, 1, 3).reshape(4, -1)
+    return (np.kron(_A, _A) @ y).reshape(16, channels, -1)
 
 
 def untile(tiles: Tiles, shape: Sequence[int]) -> Array:
