@@ -88,7 +88,7 @@ def small() -> ConfigDict:
 def quick() -> ConfigDict:
     config = small()
     config.name = "e2e-quick"
-    config.data.source = "sample"
+    config.data.source = "embedded:fashion_mnist"
     config.augment.shift = 1
     config.backbone.update(depth=3, base=16, widen=48, stem_width=32)
     config.cut = 2

@@ -49,7 +49,7 @@ _FIELDS: dict[str, _Rule] = {
     "seed": _between(int, 0, 2**31 - 1),
     "precision": _one_of("auto", "float32", "bfloat16"),
     "checkpoint_every_s": _between(float, 0),
-    "data.source": (str, bool, "sample, tfds:NAME, module:function or a path"),
+    "data.source": (str, bool, "a path, tfds:NAME or module:function"),
     "data.image_size": _between(int, 8, 1024),
     "data.validation_fraction": _between(float, 0.001, 0.5),
     "data.test_fraction": _between(float, 0.001, 0.5),
@@ -122,6 +122,16 @@ def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
     for kind in plugins.BUILT_IN:
         settings[kind]["name"] = plugins.full_name(kind, settings[kind]["name"])
     return settings
+
+
+def with_defaults(settings: Settings) -> Settings:
+    """The settings with each part's options spelt out, so that a run outlasts a change of some default."""
+    resolved = dict(settings)
+    for kind in plugins.BUILT_IN:
+        defaults = plugins.defaults(plugins.resolve(kind, settings[kind]["name"]))
+        plain = {name: value for name, value in defaults.items() if isinstance(value, int | float | str)}
+        resolved[kind] = {"name": None} | plain | settings[kind]
+    return resolved
 
 
 def _parse(field: str, value: Any) -> Any:

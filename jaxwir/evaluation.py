@@ -15,12 +15,14 @@ from jaxwir.report.results import Row
 from jaxwir.systems.e2e import LabelSender, SplitClassifier
 
 MOST_DRAWS = 100_000
+_OFF_IF_ZERO = ("pilots", "per_symbol")
 
 
 def channel_title(section: Mapping[str, Any]) -> str:
     """A channel and its options in one line, such as "rayleigh, equalizer=zf"."""
     name = section["name"].removeprefix(f"{plugins.BUILT_IN['channel']}:")
-    return ", ".join([name, *(f"{key}={value}" for key, value in sorted(section.items()) if key != "name")])
+    shown = {key: value for key, value in section.items() if key != "name" and (value or key not in _OFF_IF_ZERO)}
+    return ", ".join([name, *(f"{key}={str(value).removesuffix('.0')}" for key, value in sorted(shown.items()))])
 
 
 def estimator_title(link: Link, estimator: str) -> str:

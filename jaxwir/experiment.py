@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from jaxwir import assembly, devices, progress, pure, snr
+from jaxwir import assembly, devices, progress, pure
 from jaxwir import config as configs
 from jaxwir.data import sources
 from jaxwir.data.batches import Augment
@@ -45,7 +45,7 @@ def run(
 
     `data` replaces `config.data.source`: a source, or a dictionary with `x_train`, `y_train` and so on.
     """
-    settings = configs.check(config)
+    settings = configs.with_defaults(configs.check(config))
     source = settings["data"]["source"] if data is None else os.fspath(data) if isinstance(data, os.PathLike) else data
     settings["data"]["source"] = sources.absolute(source) if isinstance(source, str) else sources.IN_MEMORY
     folder = Workdir(workdir or Path("runs", settings["name"]))
@@ -75,8 +75,8 @@ def run(
         trainer.run(stages, lambda: assembly.initialise(build))
 
     trained = Run(folder.path, dataset)
-    if not trained.has_results(snr.points(settings["sweep"]["snr_db"])):
-        trained.sweep()
-    else:
+    if trained.is_swept():
         trained.report()
+    else:
+        trained.sweep()
     return trained

@@ -98,13 +98,8 @@ def _profile(args: argparse.Namespace) -> None:
         ["* " * (c.cut == config["cut"]) + str(c.cut), "x".join(map(str, c.features)), *(f"{n:,}" for n in c[2:])]
         for c in cuts
     ]
-    print(
-        Table(
-            f"{config['name']}: one image, B = {config['symbols']}, {classes} classes; * is the config's cut",
-            header,
-            rows,
-        )
-    )
+    title = f"{config['name']}: one image, B = {config['symbols']}, {classes} classes; * is the config's cut"
+    print(Table(title, header, rows))
 
 
 class _Parser(argparse.ArgumentParser):

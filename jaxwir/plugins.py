@@ -54,17 +54,21 @@ def takes(function: Callable, option: str) -> bool:
     return option in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
+def defaults(function: Callable) -> dict[str, Any]:
+    """Each option that has a default, with that default."""
+    parameters = _parameters(function).items()
+    return {name: p.default for name, p in parameters if p.default is not p.empty and name not in _SUPPLIED}
+
+
 def load(kind: str, section: Mapping[str, Any]) -> tuple[Callable, dict[str, Any]]:
     """The function that a config section names, and the section's other fields as its checked options."""
     function = resolve(kind, section["name"])
-    defaults = {
-        n: p.default for n, p in _parameters(function).items() if p.default is not p.empty and n not in _SUPPLIED
-    }
+    known = defaults(function)
     options = {name: value for name, value in section.items() if name != "name"}
     for name, value in options.items():
         if name in _SUPPLIED or not takes(function, name):
-            raise JaxwirError(f"{kind}.{name} is not an option of {section['name']}; {suggest(name, defaults)}")
-        expected = type(defaults.get(name))
+            raise JaxwirError(f"{kind}.{name} is not an option of {section['name']}; {suggest(name, known)}")
+        expected = type(known.get(name))
         if expected in (bool, int, float) and type(value) not in (expected, int if expected is float else expected):
             raise JaxwirError(f"{kind}.{name} must be of type {expected.__name__}, not {value!r}")
     return function, options

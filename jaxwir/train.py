@@ -3,13 +3,13 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxwir import checkpoint, devices, progress, pure
 from jaxwir.data.batches import Augment, Batch, Feed
@@ -23,16 +23,15 @@ _VALIDATIONS = 5  # at most, in one stage, and an epoch or more apart
 _CALL_S = 1.0  # the host looks at the loss about this often
 
 
-def frozen(blueprint: Blueprint, weights: Weights) -> Frozen:
+def frozen(blueprint: Blueprint, weights: Mapping[str, ArrayLike]) -> Frozen:
     model = blueprint(jax.device_get(weights))
     pure.freeze(model.parts().values())
     return Frozen(model)
 
 
 def _validate(model: Any, objective: Objective, classes: int, rows: Array, images: Array, labels: Array) -> PyTree:
-    return objective(
-        model, jax.random.fold_in(jax.random.key(0), rows[0]), Batch(images, jax.nn.one_hot(labels, classes))
-    )
+    key = jax.random.fold_in(jax.random.key(0), rows[0])
+    return objective(model, key, Batch(images, jax.nn.one_hot(labels, classes)))
 
 
 def _named(optimizer: PyTree) -> dict[str, Array]:

@@ -56,10 +56,8 @@ class Run:
         self.classes: list[str] = manifest["data"]["classes"]
         devices.prepare()
         self._stages = assembly.stages(self.config)
-        last = self._stages[-1]
-        if checkpoint.latest_step(self._folder.checkpoints / last.name) != last.steps(
-            manifest["data"]["images"]["train"]
-        ):
+        last, train_images = self._stages[-1], manifest["data"]["images"]["train"]
+        if checkpoint.latest_step(self._folder.checkpoints / last.name) != last.steps(train_images):
             raise JaxwirError(f"{self.path} has not finished training; run its training command again to resume")
         self._assembly = assembly.Assembly(self.config, len(self.classes))
 
@@ -80,7 +78,7 @@ class Run:
         for name in sorted(shapes.keys() | weights.keys()):
             if name not in shapes or name not in weights or shapes[name].shape != weights[name].shape:
                 raise JaxwirError(f"the weight {name} of {self.path} does not fit the model; has a plug-in changed?")
-        return train.frozen(blueprint, weights)  # type: ignore[arg-type]
+        return train.frozen(blueprint, weights)
 
     @functools.cached_property
     def _model(self) -> Frozen:
@@ -100,21 +98,21 @@ class Run:
 
     def _channel(self, changes: str | Mapping[str, Any] | None) -> config.Settings:
         changes = {"name": changes} if isinstance(changes, str) else changes or {}
-        return config.check(config.override(self.config, {f"channel.{k}": v for k, v in changes.items()}))["channel"]
+        changed = config.override(self.config, {f"channel.{option}": value for option, value in changes.items()})
+        return config.with_defaults(config.check(changed))["channel"]
 
     @property
     def results(self) -> list[Row]:
         """Every row of `results.csv`."""
         return results.read(self._folder.results) if self._folder.results.exists() else []
 
-    def has_results(self, snr_db: Sequence[float]) -> bool:
-        """Whether `results.csv` already has the config's own sweep at these SNRs."""
-        channel, options = evaluation.channel_title(self.config["channel"]), self.config["sweep"]
-        estimator = evaluation.estimator_title(assembly.link(self.config["channel"]), options["estimator"])
-        wanted = ("e2e", channel, "test", options["draws"], estimator)
-        return set(snr_db) <= {
-            r.snr_db for r in self.results if (r.scheme, r.channel, r.split, r.draws, r.estimator) == wanted
-        }
+    def is_swept(self) -> bool:
+        """Whether `results.csv` already has all of the sweep that the config asks for."""
+        channel, options = self._channel(None), self.config["sweep"]
+        estimator = evaluation.estimator_title(assembly.link(channel), options["estimator"])
+        wanted = "e2e", evaluation.channel_title(channel), "test", options["draws"], estimator
+        done = {r.snr_db for r in self.results if (r.scheme, r.channel, r.split, r.draws, r.estimator) == wanted}
+        return done.issuperset(snr.points(options["snr_db"]))
 
     def sweep(
         self,
@@ -144,14 +142,16 @@ class Run:
 
         def measure() -> list[Row]:
             examples = getattr(self._data(data), split)
-            progress.say(f"sweep: {len(points):,} SNRs over {len(examples):,} {split} images, in {job.passes:,} passes")
+            work = f"{len(points):,} SNRs over {len(examples):,} {split} images, in {job.passes:,} passes"
+            progress.say(f"sweep: {work}; compiling")
             rows = job.system(self._model, examples, split)
             return rows + job.baselines(self._unsplit, examples, split) if baselines and self._unsplit else rows
 
         if not save:
             return measure()
         with self._folder.locked():
-            earlier, rows = self.results, measure()
+            earlier = results.read(self._folder.results, to_rewrite=True) if self._folder.results.exists() else []
+            rows = measure()
             results.write(self._folder.results, results.merge(earlier, rows))
         self.report()
         return rows

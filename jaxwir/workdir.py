@@ -70,7 +70,7 @@ class Workdir:
             if taken := [path.name for path in ours if path.exists()]:
                 raise JaxwirError(f"{self.path} holds a {taken[0]} that no jaxwir run made; use another workdir")
             return
-        old, new = config.flatten(self.read()["config"]), config.flatten(settings)
+        old, new = (config.flatten(config.with_defaults(side)) for side in (self.read()["config"], settings))
         for field in sorted((old.keys() | new.keys()).difference(_FREE)):
             if old.get(field) != new.get(field):
                 was, now = (repr(side[field]) if field in side else "unset" for side in (old, new))

@@ -55,8 +55,15 @@ def test_sweep_adds_to_the_results_and_loses_none(workdir, capsys):
     ]
     assert ours == [
         *(("rayleigh, equalizer=mmse", 8, "weighted", snr_db) for snr_db in (-10, -5, 0, 5, 20)),
-        ("rician, equalizer=mmse, pilots=2", 10, "drawn", 3),
+        ("rician, equalizer=mmse, k_factor=4, pilots=2", 10, "drawn", 3),
     ]
+
+
+def test_sweep_never_drops_a_column_that_the_user_added(workdir, capsys):
+    text = "".join(f"{line},mine\n" for line in (workdir / "results.csv").read_text().splitlines())
+    (workdir / "results.csv").write_text(text)
+    assert "would lose your column 'mine'" in refusal(capsys, "sweep", workdir)
+    assert (workdir / "results.csv").read_text() == text
 
 
 def test_a_fixed_training_snr_is_matched_only_at_that_snr(workdir):

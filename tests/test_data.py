@@ -55,6 +55,23 @@ def test_a_test_folder_that_lacks_a_class_shifts_no_label(tmp_path, train, test)
     assert [file.rpartition("/")[0] for file in data.carved["validation"]] == [f"{train}/{c}" for c in data.classes]
 
 
+def test_doubled_split_folders_load_and_other_folders_are_listed(tmp_path):
+    for split in ("seg_train", "seg_test"):
+        for name, shade in (("ant", 10), ("bee", 20)):
+            fill(tmp_path / split / split / name, shade)
+    fill(tmp_path / "seg_pred", 30)
+    data = sources.load(str(tmp_path), 8)
+    assert shades(data, data.test) == {("ant", 10), ("bee", 20)}
+    assert data.skipped == [f"{tmp_path / 'seg_pred'}: not a train, validation or test folder"]
+
+
+def test_a_class_that_looks_like_a_split_is_not_guessed_at(tmp_path):
+    for name in ("freight_train/day", "freight_train/night", "lorry"):
+        fill(tmp_path / name, 10)
+    with pytest.raises(JaxwirError, match="a class like lorry, or all the data"):
+        sources.load(str(tmp_path), 8)
+
+
 def test_faulty_folders_are_named(tmp_path):
     def fault():
         with pytest.raises(JaxwirError) as caught:

@@ -35,24 +35,40 @@ def _files(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
     return [file for p in visible(folder) for file in (_files(p, above | {real}) if p.is_dir() else [p])]
 
 
+def _subfolders(folder: Path) -> list[Path]:
+    return [path for path in visible(folder) if path.is_dir()]
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Past the lone folder that unpacking an archive leaves around its content."""
+    inside = _subfolders(folder)
+    return _unwrapped(inside[0]) if len(inside) == 1 and _subfolders(inside[0]) else folder
+
+
 def _split_folders(root: Path) -> dict[str, Path]:
-    folders = [path for path in visible(root) if path.is_dir()]
-    if len(folders) == 1 and not split_called(folders[0].name) and any(p.is_dir() for p in visible(folders[0])):
-        return _split_folders(folders[0])  # the wrapper that unpacking an archive leaves
+    """The folder of each split, named as in `train` or `seg_train`. Without any, the root is all for training."""
+    folders = _subfolders(root)
     found: dict[str, Path] = {}
     for folder in folders:
         # A class may be called "train", so a split must hold folders of its own.
         split = split_called(folder.name.rpartition("_")[2])
-        if split and any(p.is_dir() for p in visible(folder)) and found.setdefault(split, folder) != folder:
+        if split and _subfolders(folder) and found.setdefault(split, folder) != folder:
             raise JaxwirError(f"both {found[split]} and {folder} look like the {split} images; keep one")
     if not found:
         return {"train": root}
     if "train" not in found:
         raise JaxwirError(f"{root} has a {min(found)} folder but no train folder of class folders")
-    for folder in folders:
-        if split_called(folder.name) and folder not in found.values():
+    for folder in (folder for folder in folders if folder not in found.values()):
+        if split_called(folder.name):
             raise JaxwirError(f"{folder} has no class folders, so its images have no labels; sort them or move it away")
+        if len(found) == 1:
+            raise JaxwirError(f"is {found['train']} a class like {folder.name}, or all the data? Rename it, or name it")
     return found
+
+
+def _class_folders(split: Path) -> list[Path]:
+    """A split's entries, also where it is wrapped in a second folder of its own name."""
+    return visible(split / split.name if _subfolders(split) == [split / split.name] else split)
 
 
 def _label(folder: Path, classes: list[str]) -> int:
@@ -65,15 +81,17 @@ def _label(folder: Path, classes: list[str]) -> int:
 
 def from_folders(root: Path, size: int) -> Source:
     """The training folders name the classes. Files that cannot be used are listed, and left out."""
-    folders = _split_folders(root)
-    classes = [_spelling(path) for path in visible(folders["train"]) if path.is_dir()]
+    top = _unwrapped(root)
+    folders = _split_folders(top)
+    classes = [_spelling(path) for path in _class_folders(folders["train"]) if path.is_dir()]
     if not classes:
         raise JaxwirError(f"{root} has no class folders; put each class's images in a folder of its name")
 
-    skipped: list[str] = []
+    others = [] if folders["train"] == top else [path for path in _subfolders(top) if path not in folders.values()]
+    skipped = [f"{path}: not a train, validation or test folder" for path in others]
     listed: dict[str, list[tuple[Path, int]]] = {split: [] for split in folders}
     for split, folder in folders.items():
-        for entry in visible(folder):
+        for entry in _class_folders(folder):
             if not entry.is_dir():
                 skipped.append(f"{entry}: not in a class folder")
                 continue

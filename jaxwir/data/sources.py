@@ -10,15 +10,15 @@ from jaxwir.data import arrays, cifar, folders
 from jaxwir.data.dataset import Dataset, Source, divide
 from jaxwir.errors import JaxwirError
 
-SAMPLE = "sample"
-IN_MEMORY = "arrays"
+SAMPLE = "embedded:fashion_mnist"
+IN_MEMORY = "python:arrays"
 """What a workdir records as the source of data that was handed over from Python."""
 
 _ARCHIVES = (".tar.gz", ".tgz", ".tar")
 
 
 def _is_path(source: str) -> bool:
-    return source not in (SAMPLE, IN_MEMORY) and not re.fullmatch(r"tfds:.+|[\w.]+:[\w.]+", source)
+    return not re.fullmatch(r"tfds:.+|[\w.]+:[\w.]+", source)
 
 
 def absolute(source: str) -> str:

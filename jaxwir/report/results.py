@@ -46,7 +46,7 @@ def write(path: Path, rows: Iterable[Row]) -> None:
     write_whole(path, to_csv(Row._fields, rows))
 
 
-def read(path: Path) -> list[Row]:
+def read(path: Path, *, to_rewrite: bool = False) -> list[Row]:
     """The rows of a results file, also after a spreadsheet has saved it in its own way."""
     if not path.is_file():
         raise JaxwirError(f"{path} does not exist; run `jaxwir sweep` on its folder first")
@@ -62,6 +62,9 @@ def read(path: Path) -> list[Row]:
     header = [name.strip().casefold() for name in next(reader)]
     if missing := [name for name in Row._fields if header.count(name) != 1]:
         raise JaxwirError(f"{path} must have one column {missing[0]}")
+
+    if to_rewrite and (added := [name for name in header if name and name not in Row._fields]):
+        raise JaxwirError(f"rewriting {path} would lose your column {added[0]!r}; move it, or sweep with --out")
 
     rows, types = [], get_type_hints(Row)
     for cells in reader:

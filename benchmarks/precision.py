@@ -1,0 +1,44 @@
+"""Is the weighted-AWGN sweep as precise as 10 draws at each SNR? Measured on a trained run.
+
+    python benchmarks/precision.py RUN
+
+Both estimators sweep the same test images under many noise seeds. Errors are in points of top-1.
+"""
+
+import argparse
+
+import numpy as np
+
+import jaxwir
+from jaxwir import assembly, pure, sweep, train
+from jaxwir.data import sources
+
+SNR_DB, DRAWS = np.arange(26.0), 10
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run")
+    parser.add_argument("--images", type=int, default=64)
+    parser.add_argument("--seeds", type=int, default=40)
+    args = parser.parse_args()
+
+    run = jaxwir.open_run(args.run)
+    blueprint, _ = pure.outline(assembly.Assembly(run.config, len(run.classes)).builder())
+    model, link = train.frozen(blueprint, run.weights()), assembly.link(run.config["channel"])
+    test = sources.load(**run.config["data"]).test[np.arange(args.images)]
+
+    means = []
+    for name, weighted in (("weighted", True), ("drawn", False)):
+        simulated, plan = sweep.plan(link, SNR_DB, DRAWS, weighted=weighted)
+        curves = [sweep.sweep(model, simulated, plan, test.images, test.labels, seed=s) for s in range(args.seeds)]
+        top1 = 100 * np.array([curve.top1.mean for curve in curves])
+        spread = top1.std(0, ddof=1)
+        means.append(top1.mean(0))
+        rms = np.sqrt(np.square(spread).mean())
+        print(f"{name}: {len(plan.tags)} passes; spread over seeds {rms:.2f} rms, {spread.max():.2f} at worst")
+    print(f"largest gap between their means: {np.abs(means[0] - means[1]).max():.2f}")
+
+
+if __name__ == "__main__":
+    main()
