@@ -178,7 +178,14 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return argparse.Namespace(**vars(parser.parse_args(rest)), fields=fields)
 
 
+def _unless_a_late_read(unraisable: Any) -> None:
+    """When one array of a damaged checkpoint fails, the reads still under way each print a traceback."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    sys.unraisablehook = _unless_a_late_read
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
         args.action(args)

@@ -130,6 +130,7 @@ def test_another_config_other_data_or_a_strangers_files_are_refused(workdir, tmp
     assert (tmp_path / "results.csv").read_text() == "mine"
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_later_format_and_a_damaged_checkpoint_are_named(workdir, capsys):
     for file in (workdir / "checkpoints" / "joint").rglob("manifest.ocdbt"):
         file.write_bytes(b"")

@@ -57,8 +57,7 @@ class Decoder(nnx.Module):
         if self.gate is not None:
             values = self.gate(values)
         x = self.gdn(self.spread(values[:, None, None]).reshape(len(values), 2, 2, -1))
-        x = x.repeat((self.height + 1) // 2, axis=1).repeat((self.width + 1) // 2, axis=2)
-        return self.activation(self.norm(self.conv(x[:, : self.height, : self.width])))
+        return self.activation(self.norm(self.conv.upsampled(x, self.height, self.width)))
 
 
 def gdn(

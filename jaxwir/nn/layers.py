@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
@@ -38,6 +39,31 @@ class Conv(nnx.Module):
     def __call__(self, x: ops.Maps) -> ops.Maps:
         stride, dtype = self.stride, self.dtype
         return blockwise(lambda kernel, x: ops.conv(x, kernel, stride, dtype), ops.pack(self.kernel[...], stride), x)
+
+    def upsampled(self, x: ops.Maps, height: int, width: int) -> ops.Maps:
+        """The convolution, at stride 1, of x enlarged to this size by repeating its pixels."""
+        rows, columns = (
+            np.arange(new) // -(-new // old) for old, new in zip(x.shape[1:3], (height, width), strict=True)
+        )
+        if not ops.on_cpu():
+            return self(x[:, rows][:, :, columns])
+        # Each tap meets each of the few distinct pixels once, and a table of ones adds the products up in place.
+        size, _, inputs, outputs = self.kernel.shape
+        kernel, dtype = self.kernel[...].transpose(2, 0, 1, 3).reshape(inputs, -1), self.dtype
+        table = np.einsum("hia,wjb->hwabij", _sources(rows, size, x.shape[1]), _sources(columns, size, x.shape[2]))
+
+        def work(kernel: Array, x: ops.Maps) -> ops.Maps:
+            products = ops.matmul(x, kernel, dtype).reshape(len(x), -1, outputs)
+            tables = jnp.broadcast_to(table.reshape(height * width, -1), (len(x), height * width, products.shape[1]))
+            return (tables @ products).reshape(len(x), height, width, outputs)
+
+        return blockwise(work, kernel, x)
+
+
+def _sources(origin: np.ndarray, size: int, count: int) -> Float[np.ndarray, "position tap source"]:
+    """Along one axis, 1 where a tap at a position reads a copy of that source pixel."""
+    padded = np.pad(origin, ((size - 1) // 2, size // 2), constant_values=-1)
+    return (np.lib.stride_tricks.sliding_window_view(padded, size)[..., None] == np.arange(count)).astype(np.float32)
 
 
 @jax.custom_vjp

@@ -26,8 +26,12 @@ class Curve(NamedTuple):
         return {"label": "Classify on the device, send the label", "unsplit": "Unsplit network, no channel"}[row.scheme]
 
     @property
+    def conditions(self) -> tuple[str, str, str]:
+        return self.first.channel, f"B = {self.first.symbols}", f"{self.first.images:,} {self.first.split} images"
+
+    @property
     def setting(self) -> str:
-        return f"{self.first.channel}; B = {self.first.symbols}; {self.first.images:,} {self.first.split} images"
+        return "; ".join(self.conditions)
 
 
 def group(run: str, rows: Iterable[Row]) -> list[Curve]:

@@ -22,20 +22,31 @@ _STYLE: dict[Any, Any] = {
 }
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_LINE = 62  # characters of a legend or a title
 _MARKERS = "osD^vP*"
 _DASHES = {"e2e": "-", "label": "--", "unsplit": ":"}
 
 
+def _shown(curves: Sequence[Curve], metric: str) -> list[Curve]:
+    """A sent label is one guess, so it has no top-5. The unsplit network is the same on every channel."""
+    systems = [c for c in curves if c.first.scheme == "e2e" or (c.first.scheme, metric) == ("label", "top1")]
+    by_span = sorted(curves, key=lambda curve: curve.rows[-1].snr_db - curve.first.snr_db)
+    return systems + list({(c.run, c.first.split): c for c in by_span if c.first.scheme == "unsplit"}.values())
+
+
+def _captions(curves: Sequence[Curve]) -> tuple[str, list[str]]:
+    """A title of what all curves share, and for each curve a label of what sets it apart."""
+    shared = [part for part in curves[0].conditions if all(part in curve.conditions for curve in curves)]
+    many_runs, labels = len({curve.run for curve in curves}) > 1, []
+    for curve in curves:
+        own = curve.conditions[-1:] if curve.first.scheme == "unsplit" else curve.conditions
+        labels.append("; ".join([curve.run] * many_runs + [curve.scheme] + [p for p in own if p not in shared]))
+    return textwrap.fill("; ".join(shared), _LINE), [textwrap.fill(label, _LINE) for label in labels]
+
+
 def _draw(curves: Sequence[Curve], metric: str) -> Figure:
-    # A sent label is one guess, so it has no top-5 curve.
-    curves = [curve for curve in curves if metric == "top1" or curve.first.scheme != "label"]
-    many_runs, many_settings = (
-        len(set(values)) > 1 for values in zip(*((c.run, c.setting) for c in curves), strict=True)
-    )
+    title, labels = _captions(curves)
     groups = list(dict.fromkeys((curve.run, curve.setting) for curve in curves))
-    labels = [
-        textwrap.fill("; ".join([c.run] * many_runs + [c.scheme] + [c.setting] * many_settings), 62) for c in curves
-    ]
     legend_lines = sum(label.count("\n") + 1.4 for label in labels)
     figure = Figure(figsize=(3.5, 2.5 + 0.105 * legend_lines), layout="constrained")
     axes, lines = figure.subplots(), []
@@ -58,8 +69,7 @@ def _draw(curves: Sequence[Curve], metric: str) -> Figure:
             axes.fill_between(snr_db, low, high, color=colour, alpha=0.18, linewidth=0.8 * (len(snr_db) == 1))
     axes.set(xlabel="Mean SNR (dB)", ylabel=f"Top-{metric[-1]} accuracy (%)")
     axes.grid(linewidth=0.4, alpha=0.5)
-    if not many_settings:
-        axes.set_title(textwrap.fill(curves[0].setting, 62), fontsize=6.5)
+    axes.set_title(title, fontsize=6.5)
     figure.legend(lines, labels, loc="outside lower center", frameon=False)
     return figure
 
@@ -68,7 +78,7 @@ def render(curves: Sequence[Curve], metric: str) -> dict[str, bytes]:
     """The figure of "top1" or "top5", as the content of a PDF and of a PNG. Bands are 95% intervals."""
     files = {}
     with mpl.rc_context(_STYLE):
-        figure = _draw(curves, metric)
+        figure = _draw(_shown(curves, metric), metric)
         for extension in ("pdf", "png"):
             content = io.BytesIO()
             figure.savefig(content, format=extension, dpi=300)
