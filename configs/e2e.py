@@ -57,7 +57,7 @@ def fast() -> ConfigDict:
     config = paper()
     config.name = "e2e-fast"
     config.augment.cutmix = 0.5
-    config.backbone.update(depth=18, base=48, widen=144, stem_width=64, pad_to=16)
+    config.backbone.update(depth=18, base=48, widen=144, stem_width=64)
     config.cut = 15
     config.codec.adaptive = True
     config.channel.equalizer = "mmse"

@@ -22,7 +22,6 @@ TINY = {
     "backbone.widen": 12,
     "backbone.stem_width": 8,
     "backbone.stem_stride": 1,
-    "backbone.pad_to": 8,
     "symbols": 8,
     "sweep.snr_db": "-10,0,20",
     **{f"stages.{stage}.batch_size": 16 for stage in ("backbone", "codec", "joint")},

@@ -19,11 +19,12 @@ torch = pytest.importorskip("torch", reason="needs the peer extra")
 from benchmarks.twin import Twin  # noqa: E402
 
 SHAPE = {"depth": 9, "base": 5, "widen": 11}
+WIDE = {"depth": 6, "base": 60, "widen": 24}  # past the width at which padding doubles
 
 
-def both(side, cut, precision="float32"):
+def both(side, cut, precision="float32", shape=SHAPE):
     """Our blueprint and weights, with every live weight and statistic disturbed, and the twin with the same."""
-    fields = {f"backbone.{name}": value for name, value in SHAPE.items()}
+    fields = {f"backbone.{name}": value for name, value in shape.items()}
     fields |= {"cut": cut, "symbols": 6, "precision": precision, "data.image_size": side}
     build = assembly.Assembly(config.check(jaxwir.load_config("e2e:paper", fields)), 7).builder((120,) * 3, (60,) * 3)
     weights, random = assembly.initialise(build), np.random.default_rng(0)
@@ -36,7 +37,7 @@ def both(side, cut, precision="float32"):
             mask = live[field].any(2) if field in live else array != 0
         weights[name] = (array + mask * random.uniform(-0.1, 0.1, array.shape)).astype(np.float32)
     images = random.integers(0, 256, (8, side, side, 3), np.uint8)
-    return pure.outline(build)[0], weights, Twin(7, cut, 6, side, **SHAPE).load(weights), images
+    return pure.outline(build)[0], weights, Twin(7, cut, 6, side, **shape).load(weights), images
 
 
 def assert_close(ours, theirs, tolerance):
@@ -50,17 +51,17 @@ def halves(model, _rows, images):
 
 
 @pytest.mark.parametrize(
-    ("side", "cut", "precision", "tolerance"),
-    [(32, 2, "float32", 1e-4), (14, 4, "float32", 1e-4), (16, 9, "float32", 1e-4), (32, 8, "bfloat16", 0.04)],
+    ("side", "cut", "precision", "shape"),
+    [(32, 2, "float32", SHAPE), (14, 4, "float32", WIDE), (16, 9, "float32", SHAPE), (32, 8, "bfloat16", SHAPE)],
 )
-def test_inference_gives_the_twins_logits_and_symbols(side, cut, precision, tolerance):
-    blueprint, weights, twin, images = both(side, cut, precision)
+def test_inference_gives_the_twins_logits_and_symbols(side, cut, precision, shape):
+    blueprint, weights, twin, images = both(side, cut, precision, shape)
     ours = train.frozen(blueprint, weights).collect(halves, (images,))
 
     pixels = torch.tensor(images)
     symbols = twin.eval().transmit(pixels)
     for found, expected in zip(ours, (twin(pixels), symbols, twin.receive(5 * symbols)), strict=True):
-        assert_close(found, expected, tolerance)
+        assert_close(found, expected, 1e-4 if precision == "float32" else 0.04)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
 from jaxwir.nn.blocks import blockwise
 from jaxwir.nn.layers import BatchNorm, Conv
-from jaxwir.nn.units import FoldedUnit, Units, UnitShape, round_up
+from jaxwir.nn.units import FoldedUnit, Units, UnitShape, padded_width
 
 Logits = Float[Array, "batch classes"]
 
@@ -80,7 +80,7 @@ class PyramidNet(nnx.Module):
         self.stem = Conv(3, stem_width, 2 * stem_stride + 1, stride=stem_stride, dtype=dtype, rngs=rngs)
         self.stem_norm = BatchNorm(jnp.ones(stem_width))
         # A strided unit changes the maps' size, so it stands alone.
-        runs = itertools.groupby(shapes, lambda s: (round_up(s.width, pad_to), s.stride == 2 and object()))
+        runs = itertools.groupby(shapes, lambda s: (padded_width(s.width, pad_to), s.stride == 2 and object()))
         self.stacks = nnx.List([Units(list(run), pad_to, dtype, rngs) for _, run in runs])
         self.folded_units: list[FoldedUnit] = nnx.data([])
         self.norm = BatchNorm(jnp.ones(channels))

@@ -25,6 +25,7 @@ from jaxwir.nn.blocks import KEPT, blockwise, keep
 from jaxwir.nn.layers import Affine, BatchNorm
 
 EXPANSION = 4
+_WIDE = 64
 
 
 class UnitShape(NamedTuple):
@@ -45,6 +46,11 @@ class UnitShape(NamedTuple):
 
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
+
+
+def padded_width(width: int, pad_to: int) -> int:
+    """Wide units can afford twice the padding, which halves the number of bodies that they compile."""
+    return round_up(width, pad_to if width <= _WIDE else 2 * pad_to)
 
 
 def _live(sizes: Sequence[int], padded: int) -> Float[np.ndarray, "units padded"]:
@@ -93,9 +99,9 @@ class Units(nnx.Module):
 
     def __init__(self, shapes: Sequence[UnitShape], pad_to: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.shapes, self.stride, self.dtype = tuple(shapes), shapes[0].stride, dtype
-        width = round_up(shapes[-1].width, pad_to)
+        width = padded_width(shapes[-1].width, pad_to)
         # A scan's input must be as wide as its output; a lone unit takes what the stack before it writes.
-        lone_inputs = round_up(shapes[0].inputs, EXPANSION * pad_to) if len(shapes) == 1 else 0
+        lone_inputs = EXPANSION * padded_width(-(-shapes[0].inputs // EXPANSION), pad_to) if len(shapes) == 1 else 0
         read = _live([s.inputs for s in shapes], lone_inputs or EXPANSION * width)
         inner = _live([s.width for s in shapes], width)
         written = _live([s.outputs for s in shapes], EXPANSION * width)
@@ -185,17 +191,19 @@ class Units(nnx.Module):
         norms = [norm.fixed_affine() for norm in (self.norm1, self.norm2, self.norm3, self.norm4)]
         units = []
         for i, shape in enumerate(self.shapes):
-            # Nothing is scanned here, so the wide maps need only whole vector registers.
+            # Nothing is scanned here, so the maps need only fill vector registers.
             read, written = (slice(round_up(channels, 16)) for channels in (shape.inputs, shape.outputs))
+            inner = slice(round_up(shape.width, 8))
             norm1, norm2, norm3, norm4 = (Affine(norm.scale[i], norm.shift[i]) for norm in norms)
-            reduce = self.reduce_kernel[i] * norm2.scale
-            expand = self.expand_kernel[i] * norm4.scale
+            reduce = (self.reduce_kernel[i] * norm2.scale)[:, inner]
+            spatial = (self.spatial_kernel[i] * norm3.scale)[:, :, inner, inner]
+            expand = (self.expand_kernel[i] * norm4.scale)[inner]
             units.append(
                 FoldedUnit(
                     reduce=(norm1.scale[:, None] * reduce)[read].astype(self.dtype),
-                    reduce_bias=norm1.shift @ reduce + norm2.shift,
-                    spatial=ops.pack(self.spatial_kernel[i] * norm3.scale, self.stride).astype(self.dtype),
-                    spatial_bias=norm3.shift,
+                    reduce_bias=norm1.shift @ reduce + norm2.shift[inner],
+                    spatial=ops.pack(spatial, self.stride).astype(self.dtype),
+                    spatial_bias=norm3.shift[inner],
                     expand=expand[:, written].astype(self.dtype),
                     expand_bias=norm4.shift[written],
                     # Pooling commutes with the last conv, so the gate reads the narrow maps.
