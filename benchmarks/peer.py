@@ -1,6 +1,8 @@
 """The PyTorch side of each benchmark, in every form that might be its fastest."""
 
 import copy
+import ctypes
+import platform
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +17,12 @@ from benchmarks.twin import Twin, rayleigh
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 torch.backends.cudnn.benchmark = True
 torch.set_float32_matmul_precision("high" if DEVICE.type == "cuda" else "highest")
+
+if platform.libc_ver()[0] == "glibc":
+    # Keep freed memory, as tcmalloc would. Otherwise PyTorch waits for fresh pages for each large tensor.
+    M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+    ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
+    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, -1)
 
 
 class Form(NamedTuple):

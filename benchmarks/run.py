@@ -30,6 +30,7 @@ from benchmarks.twin import Twin
 from jaxwir import assembly, config, devices, progress, pure, sweep, train
 from jaxwir.data.batches import Augment, Feed
 from jaxwir.data.dataset import Split
+from jaxwir.nn.layers import BatchNorm
 from jaxwir.steps import Stepper
 
 CLASSES = 100
@@ -65,20 +66,49 @@ def seconds(work: Work) -> float:
     return time.perf_counter() - start
 
 
+def _calibrated(blueprint: pure.Blueprint, weights: pure.Weights, images: np.ndarray) -> pure.Weights:
+    """The weights with one batch's statistics. Under the initial ones, the activations grow without bound."""
+
+    def observe(weights: pure.Weights) -> pure.Weights:
+        model = blueprint(weights)
+        model.receive(model.transmit(images))
+        return jax.tree.map(lambda new, old: old + (new - old) / BatchNorm.MOMENTUM, pure.split(model)[1], weights)
+
+    return jax.device_get(jax.jit(observe)(weights))
+
+
 class Bench:
     """One model with the same weights on both sides, and random images: no timing depends on their content."""
 
     def __init__(self, size: Size) -> None:
         self.size = size
         self.settings = config.check(config.load_config("e2e:paper", size.overrides))
-        build = assembly.Assembly(self.settings, CLASSES).builder((128,) * 3, (74,) * 3)
-        self.blueprint, self.weights = pure.outline(build)[0], assembly.initialise(build)
-        shape = {name: self.settings["backbone"][name] for name in ("depth", "base", "widen")}
-        self.twin = Twin(CLASSES, self.settings["cut"], self.settings["symbols"], **shape).load(self.weights)
         random, count = np.random.default_rng(0), max(size.infer_images, *size.train_batches)
         self.images = random.integers(0, 256, (count, 32, 32, 3), np.uint8)
         self.labels = random.integers(0, CLASSES, count, np.int32)
+        self.blueprint = pure.outline(self._builder())[0]
+        self.weights = _calibrated(self.blueprint, assembly.initialise(self._builder()), self.images[:32])
         self.model = train.frozen(self.blueprint, self.weights)
+        shape = {name: self.settings["backbone"][name] for name in ("depth", "base", "widen")}
+        self.twin = Twin(CLASSES, self.settings["cut"], self.settings["symbols"], **shape).load(self.weights)
+
+    def _builder(self, **changes: str) -> Callable:
+        return assembly.Assembly(self.settings | changes, CLASSES).builder((128,) * 3, (74,) * 3)
+
+    def errors(self) -> dict[str, float]:
+        """Relative errors of the logits, from the float32 twin's. The float32 one proves that the work is the same."""
+        images = self.images[:8]
+        exact, rounded = (peer.Inference(self.twin, Form(False, flag, 8))("forward", images) for flag in (False, True))
+        in_float32 = train.frozen(pure.outline(self._builder(precision="float32"))[0], self.weights)
+        found = {
+            "ours_float32_error": in_float32.collect(_classify, (images,)),
+            "ours_error": self.model.collect(_classify, (images,)),
+            "peer_bfloat16_error": rounded.cpu().numpy(),
+        }
+        errors = {name: float((torch.tensor(x) - exact.cpu()).norm() / exact.norm()) for name, x in found.items()}
+        if not errors["ours_float32_error"] < (1e-3 if peer.DEVICE.type == "cpu" else 5e-2):  # GPUs use TF32
+            raise SystemExit(f"the twin's logits differ from ours, so the two do not do the same work: {errors}")
+        return errors
 
     def race(self, case: str, ours: Work, peers: Mapping[str, Work], rounds: int = 0, **notes: float) -> list[Result]:
         """Median times of warmed-up work, taken in turns so that a noisy spell slows both sides."""
@@ -116,12 +146,9 @@ class Bench:
             return self.model.collect(_classify, (images,))
 
         first_s = seconds(ours)
-        exact = peer.Inference(self.twin, Form(False, False, 8))("forward", images[:8]).cpu().numpy()
-        error = float(np.linalg.norm(ours()[:8] - exact) / np.linalg.norm(exact))
-        if not error < 0.05:
-            raise SystemExit(f"the twin's logits differ from ours by {error:.1%}, so the two do not do the same work")
+        notes = self.errors() | {"ours_first_s": first_s}
         peers = {str(m.form): lambda m=m: m("forward", images).cpu() for m in self.finalists("forward")}
-        yield from self.race(f"infer_{len(images)}", ours, peers, ours_first_s=first_s, logit_error=error)  # type: ignore[arg-type]
+        yield from self.race(f"infer_{len(images)}", ours, peers, **notes)  # type: ignore[arg-type]
 
     def sweep(self) -> Iterator[Result]:
         images, labels = self.images[: self.size.sweep_images], self.labels[: self.size.sweep_images]

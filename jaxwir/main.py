@@ -1,6 +1,7 @@
 """The command line: flags and verbs. Each verb imports what it needs."""
 
 import argparse
+import io
 import json
 import os
 import sys
@@ -186,6 +187,8 @@ def _unless_a_late_read(unraisable: Any) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     sys.unraisablehook = _unless_a_late_read
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal cannot show
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
         args.action(args)

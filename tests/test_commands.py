@@ -108,9 +108,12 @@ def test_results_saved_by_a_spreadsheet_read_the_same(workdir):
     header, *body = (";".join(re.sub(r"(?<=\d)\.", ",", cell) for cell in reversed(line)) for line in lines)
     path.write_bytes("\r\n".join(["\ufeffMy results", header.upper(), ";;", *body, ""]).encode())
     assert results.read(path) == clean
-    path.write_text("\n".join([header, body[0].replace(";101;", ";many;")]))
-    with pytest.raises(jaxwir.JaxwirError, match="line 2: cannot read images from 'many'"):
-        results.read(path)
+    path.write_text("\n".join([header, body[0].replace(";101;", ";101,0;").replace("-", "\N{MINUS SIGN}")]))
+    assert results.read(path) == clean[:1]
+    for cell in ("many", "10.000", "nan"):
+        path.write_text("\n".join([header, body[0].replace(";101;", f";{cell};")]))
+        with pytest.raises(jaxwir.JaxwirError, match=f"line 2: cannot read images from '{cell}'"):
+            results.read(path)
 
 
 def test_profile_prints_every_cut(capsys):

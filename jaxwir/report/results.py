@@ -2,6 +2,9 @@
 
 import csv
 import io
+import math
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
@@ -10,6 +13,12 @@ from jaxwir.errors import JaxwirError
 from jaxwir.files import write_whole
 
 SCHEMES = ("e2e", "label", "unsplit")
+_KEYWORDS = {
+    "scheme": SCHEMES,
+    "split": ("test", "validation"),
+    "training": ("matched", "fixed", "mixed", "none"),
+    "estimator": ("weighted", "drawn"),
+}
 
 
 class Row(NamedTuple):
@@ -82,15 +91,17 @@ def read(path: Path, *, to_rewrite: bool = False) -> list[Row]:
 
 
 def _value(name: str, kind: type, text: str, *, decimal_comma: bool) -> Any:
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    if name in _KEYWORDS:
+        return _KEYWORDS[name][_KEYWORDS[name].index(text.casefold())]
     if kind is str:
-        text = text.removeprefix("[").removesuffix("]") if text.startswith("[") else text
-        if name == "scheme" and text.casefold() not in SCHEMES:
-            raise ValueError(text)
-        return text.casefold() if name in ("scheme", "split", "training", "estimator") else text
-    value = kind(text.replace(",", ".") if decimal_comma else text)
-    if name.startswith("top") and not 0 <= value <= 1:
+        return text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    if kind is int and re.search(r"[.,]\d{3}$", text):  # 10.000 may be ten, or ten thousand
         raise ValueError(text)
-    return value
+    value = float(text.replace(",", ".") if decimal_comma else text)
+    if not math.isfinite(value) or value != kind(value) or (name.startswith("top") and not 0 <= value <= 1):
+        raise ValueError(text)
+    return kind(value)
 
 
 def merge(earlier: Iterable[Row], later: Iterable[Row]) -> list[Row]:
