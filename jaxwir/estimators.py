@@ -45,9 +45,9 @@ def weighted(snr_db: Float[np.ndarray, " snrs"], draws: int, k_factor: float) ->
         return special.chndtr(scale * 10 ** (gain_db / 10), 2, 2 * k_factor)
 
     low, high = 10 * np.log10(special.chndtrix([_TAIL, 1 - _TAIL], 2, 2 * k_factor) / scale)
-    # The fade adds no variance here, so squared weights may sum to more than a mean of draws' 1 / draws.
+    # With no weight above 1 / draws, the variance is at most that of a mean of draws, whatever the model.
     grid, spacing = np.linspace(low, high, 1001, retstep=True)
-    step = 1.44 / max(draws, 10) * spacing / np.square(np.diff(below(grid))).sum()
+    step = spacing / np.diff(below(grid)).max() / max(draws, 10)
     fine = step / PHASES
 
     first = np.floor((snr_db + low) / step).astype(int)

@@ -59,9 +59,15 @@ def test_the_weighted_estimator_agrees_with_drawing_on_rician_mmse():
     np.testing.assert_allclose(weighted, drawn, atol=0.012)
 
 
-def test_27_weighted_passes_are_as_precise_as_260_drawn_ones():
+@pytest.mark.parametrize(("draws", "k_factor"), [(10, 0.0), (40, 0.0), (10, 8.0)])
+def test_no_weighted_pass_counts_for_more_than_one_draw(draws, k_factor):
+    plan = estimators.weighted(np.arange(26.0), draws, k_factor)
+    assert max(weights.max() for weights in plan.weights) < 1.002 / draws
+    assert len(plan.tags) < 26 * draws / 2
+
+
+def test_weighted_passes_are_as_precise_as_ten_draws():
     snr_db, labels, sender = np.arange(26), np.arange(64, dtype=np.int32) % 10, LabelSender(10, 16)
-    assert len(sweep.plan(RAYLEIGH, snr_db, 10)[1].tags) == 27
     spread = [
         np.var([measure(sender, RAYLEIGH, snr_db, labels, 10, flag, seed).top1.mean for seed in range(30)], 0).mean()
         for flag in (True, False)
