@@ -10,7 +10,8 @@ import argparse
 import numpy as np
 
 import jaxwir
-from jaxwir import assembly, pure, sweep, train
+from jaxwir import pure, sweep, train
+from jaxwir.systems.e2e import assembly
 from jaxwir.data import sources
 
 SNR_DB, DRAWS = np.arange(26.0), 10

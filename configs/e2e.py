@@ -10,22 +10,12 @@ docs/configuration.md explains each field, and docs/benchmarks.md has the measur
 
 from ml_collections import ConfigDict
 
-
-def _stage(
-    epochs: float, batch_size: int, optimizer: str, learning_rate: float, weight_decay: float, schedule: str
-) -> dict[str, object]:
-    return {
-        "epochs": float(epochs),
-        "batch_size": batch_size,
-        "optimizer": optimizer,
-        "learning_rate": learning_rate,
-        "weight_decay": weight_decay,
-        "schedule": schedule,
-    }
+from jaxwir.config import stage
 
 
 def paper() -> ConfigDict:
     config = ConfigDict(type_safe=False)
+    config.system = "e2e"
     config.name = "e2e-paper"
     config.seed = 0
     config.precision = "auto"
@@ -45,9 +35,9 @@ def paper() -> ConfigDict:
     config.train_snr_db = "20"
     config.label_smoothing = 0.0
     config.stages = {
-        "backbone": _stage(300, 32, "sgd", 0.025, 5e-4, "step"),
-        "codec": _stage(160, 64, "sgd", 0.01, 5e-4, "step"),
-        "joint": _stage(160, 64, "sgd", 0.01, 5e-4, "step"),
+        "backbone": stage(300, 32, "sgd", 0.025, 5e-4, "step"),
+        "codec": stage(160, 64, "sgd", 0.01, 5e-4, "step"),
+        "joint": stage(160, 64, "sgd", 0.01, 5e-4, "step"),
     }
     config.sweep = {"snr_db": "0:25:1", "draws": 10, "estimator": "auto"}
     return config
@@ -64,9 +54,9 @@ def fast() -> ConfigDict:
     config.train_snr_db = "-5:20"
     config.label_smoothing = 0.1
     config.stages = {
-        "backbone": _stage(100, 512, "muon", 0.006, 0.1, "linear"),
-        "codec": _stage(4, 512, "muon", 0.01, 0.1, "linear"),
-        "joint": _stage(20, 512, "muon", 0.004, 0.1, "linear"),
+        "backbone": stage(100, 512, "muon", 0.006, 0.1),
+        "codec": stage(4, 512, "muon", 0.01, 0.1),
+        "joint": stage(20, 512, "muon", 0.004, 0.1),
     }
     return config
 
@@ -78,9 +68,9 @@ def small() -> ConfigDict:
     config.backbone.update(depth=6, base=32, widen=96, stem_width=64, stem_stride=2)
     config.cut = 5
     config.stages = {
-        "backbone": _stage(20, 128, "muon", 0.008, 0.1, "linear"),
-        "codec": _stage(1, 128, "muon", 0.01, 0.1, "linear"),
-        "joint": _stage(5, 128, "muon", 0.004, 0.1, "linear"),
+        "backbone": stage(20, 128, "muon", 0.008, 0.1),
+        "codec": stage(1, 128, "muon", 0.01, 0.1),
+        "joint": stage(5, 128, "muon", 0.004, 0.1),
     }
     return config
 
@@ -94,9 +84,9 @@ def quick() -> ConfigDict:
     config.cut = 2
     config.symbols = 32
     config.stages = {
-        "backbone": _stage(6, 64, "muon", 0.008, 0.1, "linear"),
-        "codec": _stage(1, 64, "muon", 0.02, 0.1, "linear"),
-        "joint": _stage(4, 64, "muon", 0.008, 0.1, "linear"),
+        "backbone": stage(6, 64, "muon", 0.008, 0.1),
+        "codec": stage(1, 64, "muon", 0.02, 0.1),
+        "joint": stage(4, 64, "muon", 0.008, 0.1),
     }
     return config
 

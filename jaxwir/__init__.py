@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxwir.config import load_config
     from jaxwir.errors import JaxwirError
-    from jaxwir.experiment import run
-    from jaxwir.profiling import profile
+    from jaxwir.experiment import open_run, run
     from jaxwir.report.page import write_report
-    from jaxwir.trained import Run, open_run
+    from jaxwir.systems.e2e.profiling import profile
+    from jaxwir.trained import Run
 
 __all__ = ["JaxwirError", "Run", "load_config", "open_run", "profile", "run", "write_report"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `--help` and `report` do not wait for JAX.
 _HOMES = {
     "JaxwirError": "errors",
     "Run": "trained",
     "load_config": "config",
-    "open_run": "trained",
-    "profile": "profiling",
+    "open_run": "experiment",
+    "profile": "systems.e2e.profiling",
     "run": "experiment",
     "write_report": "report.page",
 }

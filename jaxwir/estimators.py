@@ -86,3 +86,11 @@ def accuracy(total: np.ndarray, total_square: np.ndarray, images: int) -> Accura
     spread = _Z95 * np.sqrt(binomial / size + (_Z95 / (2 * size)) ** 2)
     low, high = ((centre + sign * spread) / (1 + _Z95**2 / size) for sign in (-1, 1))
     return Accuracy(mean, np.clip(low, 0, mean), np.clip(high, mean, 1))
+
+
+def paired_difference(first: np.ndarray, second: np.ndarray) -> Accuracy:
+    """The mean of first - second, for right and wrong answers on the same images, with Agresti and Min's interval."""
+    wins, losses, count = np.sum(first & ~second), np.sum(second & ~first), len(first) + 2
+    centre = (wins - losses) / count
+    spread = _Z95 * np.sqrt(wins + losses + 1 - count * centre**2) / count
+    return Accuracy((wins - losses) / len(first), np.maximum(centre - spread, -1), np.minimum(centre + spread, 1))

@@ -1,5 +1,6 @@
 """A whole experiment: check the config, train the stages, sweep, and report."""
 
+import importlib
 import json
 import os
 from collections.abc import Mapping
@@ -9,10 +10,9 @@ from typing import Any
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from jaxwir import assembly, devices, progress, pure
 from jaxwir import config as configs
+from jaxwir import devices, progress, pure
 from jaxwir.data import sources
-from jaxwir.data.batches import Augment
 from jaxwir.data.dataset import Dataset
 from jaxwir.files import write_whole
 from jaxwir.train import Trainer
@@ -20,6 +20,15 @@ from jaxwir.trained import Data, Run
 from jaxwir.workdir import Workdir
 
 _SKIPPED_SHOWN = 10
+
+
+def _run_class(settings: configs.Settings) -> type[Run]:
+    return importlib.import_module(f"jaxwir.systems.{settings['system']}.run").Run
+
+
+def open_run(path: str | os.PathLike[str]) -> Any:
+    """Open a finished run, wherever its folder now is and whatever devices trained it. Gives its system's `Run`."""
+    return _run_class(Workdir(path).read()["config"])(path)
 
 
 def _record(workdir: Workdir, settings: configs.Settings, data: Dataset) -> None:
@@ -40,7 +49,7 @@ def _record(workdir: Workdir, settings: configs.Settings, data: Dataset) -> None
 
 def run(
     config: ConfigDict | Mapping[str, Any], workdir: str | os.PathLike[str] | None = None, *, data: Data | None = None
-) -> Run:
+) -> Any:
     """Train, sweep and report in `workdir` (by default `runs/NAME`), or go on with the same run there.
 
     `data` replaces `config.data.source`: a source, or a dictionary with `x_train`, `y_train` and so on.
@@ -52,29 +61,29 @@ def run(
     folder.require_compatible(settings)
 
     devices.prepare()
-    stages = assembly.stages(settings)
-    assembly.Assembly(settings, classes=2).check()  # before the data, which may take minutes to arrive
+    system = _run_class(settings)
+    system.Assembly(settings, 2).check()  # before the data, which may take minutes to arrive
     dataset = sources.load(**settings["data"] | {"source": source})
 
     with folder.locked():
         folder.require_compatible(settings)
         folder.require_same_data(dataset.fingerprint, dataset.title)
         _record(folder, settings, dataset)
-        build = assembly.Assembly(settings, len(dataset.classes)).builder(*dataset.pixel_statistics())
+        assembly = system.Assembly(settings, len(dataset.classes))
         precision = jnp.dtype(devices.compute_dtype(settings["precision"])).name
         progress.say(f"{settings['name']}: training in {folder.path}, with {precision} products")
         trainer = Trainer(
-            pure.outline(build)[0],
+            pure.outline(assembly.builder())[0],
             dataset,
-            Augment(**settings["augment"]),
+            assembly.augment(),
             settings["seed"],
             folder.checkpoints,
             folder.events,
             settings["checkpoint_every_s"],
         )
-        trainer.run(stages, lambda: assembly.initialise(build))
+        trainer.run(assembly.stages(), lambda: assembly.first_weights(dataset))
 
-    trained = Run(folder.path, dataset)
+    trained = system(folder.path, dataset)
     if trained.is_swept():
         trained.report()
     else:

@@ -1,5 +1,6 @@
 """Run a frozen model over many inputs, in equal batches spread over the devices."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,6 +18,30 @@ def _apply(function: Callable, blueprint: pure.Blueprint, static: tuple, weights
     return function(blueprint(weights), *static, *args)
 
 
+@dataclasses.dataclass(frozen=True)
+class Lazy:
+    """An input too large to hold, whose rows are made a batch at a time."""
+
+    count: int
+    fetch: Callable[[np.ndarray], np.ndarray]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.fetch(rows)
+
+
+Inputs = tuple[np.ndarray | Lazy, ...]
+
+
+def _batch_size(count: int, values: int) -> int:
+    """For inputs of this many values each: enough to keep the devices busy, and little enough to fit."""
+    most, pixels = (32, 2**21) if jax.default_backend() == "cpu" else (2048, 2**23)
+    per_device = 1 << int(np.log2(np.clip(3 * pixels // values, 1, most)))
+    return min(per_device * jax.device_count(), 1 << (count - 1).bit_length())
+
+
 class Frozen:
     """A model in inference mode, with its weights on the devices."""
 
@@ -25,29 +50,35 @@ class Frozen:
         self._placed: dict[int, pure.Weights] = {}
 
     def map(
-        self, function: Callable, inputs: tuple[np.ndarray, ...], *shared: PyTree, static: tuple = (), title: str = ""
+        self, function: Callable, inputs: Inputs, *shared: PyTree, static: tuple = (), title: str = ""
     ) -> Iterator[tuple[np.ndarray, PyTree]]:
         """For each batch: its rows, and `function(model, *static, rows, *inputs[rows], *shared)` as NumPy arrays.
 
         The last batch is padded, so one compiled program serves all. `function` and `static` key that program.
         """
         count = len(inputs[0])
-        per_device = max((2**15 if jax.default_backend() == "cpu" else 2**19) * 3 // max(inputs[0][0].size, 3072), 1)
-        size = min(per_device * jax.device_count(), 1 << (count - 1).bit_length())
+        size = _batch_size(count, inputs[0][np.zeros(1, int)].size)
         mesh = devices.mesh_for(size)
         if mesh.size not in self._placed:
             self._placed[mesh.size] = jax.device_put(self._weights, devices.replicated(mesh))
         shared = jax.device_put(shared, devices.replicated(mesh))
+
+        def start(first: int) -> PyTree:
+            rows = np.arange(first, first + size).clip(max=count - 1)
+            batch = jax.device_put((rows, *(array[rows] for array in inputs)), devices.batched(mesh))
+            with jax.set_mesh(mesh):
+                return _apply(function, self.blueprint, static, self._placed[mesh.size], *batch, *shared)
+
         with progress.bar(title, count, "image") as bar:
-            for start in range(0, count, size):
-                rows, real = np.arange(start, start + size).clip(max=count - 1), min(size, count - start)
-                batch = jax.device_put((rows, *(array[rows] for array in inputs)), devices.batched(mesh))
-                with jax.set_mesh(mesh):
-                    result = _apply(function, self.blueprint, static, self._placed[mesh.size], *batch, *shared)
-                yield rows[:real], jax.tree.map(lambda array, real=real: np.asarray(array)[:real], result)
+            following = start(0)
+            for first in range(0, count, size):
+                # The next batch is under way before this one is awaited, so that the devices never wait for the host.
+                result, following = following, start(first + size) if first + size < count else None
+                real = min(size, count - first)
+                yield np.arange(first, first + real), jax.tree.map(lambda x, n=real: np.asarray(x)[:n], result)
                 bar.update(real)
 
-    def collect(self, function: Callable, inputs: tuple[np.ndarray, ...], *shared: PyTree, **options: Any) -> PyTree:
+    def collect(self, function: Callable, inputs: Inputs, *shared: PyTree, **options: Any) -> PyTree:
         """All the results of `map`, joined."""
         batches = [result for _, result in self.map(function, inputs, *shared, **options)]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *batches)

@@ -5,7 +5,8 @@ import io
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from inspect import signature
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -19,35 +20,34 @@ def _config(args: argparse.Namespace) -> Any:
     return config.check(config.load_config(args.config, args.fields))  # fails before JAX is imported
 
 
-def _print_tables(curves: Any) -> None:
-    from jaxwir.report.curves import tables
-
-    print(*tables(curves), sep="\n\n")
-
-
 def _train(args: argparse.Namespace) -> None:
-    from jaxwir.report.curves import group
+    from jaxwir.report import page
 
     config = _config(args)
     run = jaxwir.run(config, args.workdir)
-    _print_tables(group(run.path.name, run.results))
-    print(f"report: {run.path / 'report.html'}")
+    print(*page.summaries(run.path), f"report: {run.path / 'report.html'}", sep="\n\n")
 
 
-def _channel(args: argparse.Namespace) -> dict[str, str]:
-    return args.fields | ({"name": args.channel} if args.channel else {})
+def _options(args: argparse.Namespace, run: Any, method: Callable, *names: str) -> dict[str, Any]:
+    """The flags that were given, as arguments of a run's method. Those of another system are refused."""
+    channel = args.fields | ({"name": args.channel} if args.channel else {})
+    flags = {name: getattr(args, name) for name in ("snr_db", "gain_db", *names)} | {"channel": channel or None}
+    given, known = {name: value for name, value in flags.items() if value is not None}, signature(method).parameters
+    if foreign := sorted(given.keys() - known.keys()):
+        own = ", ".join(f"--{name}" for name in flags if name in known)
+        raise JaxwirError(f"--{foreign[0]} does not apply to the {run.config['system']} system, which takes {own}")
+    return given
 
 
 def _sweep(args: argparse.Namespace) -> None:
-    from jaxwir.report import curves, results
+    from jaxwir.report import page, results
 
     run = jaxwir.open_run(args.run)
-    options = {name: getattr(args, name) for name in ("draws", "estimator", "split", "data")}
-    rows = run.sweep(args.snr_db, channel=_channel(args), save=not args.out, **options)
+    options = _options(args, run, run.sweep, "draws", "estimator", "budgets", "split", "data")
+    rows = run.sweep(save=not args.out, **options)
     if args.out:
         results.write(Path(args.out), rows)
-    _print_tables(curves.group(run.path.name, rows))
-    print(f"results: {args.out or run.path / 'results.csv'}")
+    print(*page.summary(run.path, rows), f"results: {args.out or run.path / 'results.csv'}", sep="\n\n")
 
 
 def _predict(args: argparse.Namespace) -> None:
@@ -56,33 +56,40 @@ def _predict(args: argparse.Namespace) -> None:
     from jaxwir.data import images
 
     run = jaxwir.open_run(args.run)
+    options = _options(args, run, run.predict, "seed")
     pixels, faults = images.load_all(args.images, run.config["data"]["image_size"])
     records: list[dict[str, Any]] = []
     if pixels:
-        found = run.predict(np.stack(list(pixels.values())), args.snr_db, channel=_channel(args), seed=args.seed)
-        for index, chances in zip(pixels, found.probabilities, strict=True):
+        found = run.predict(np.stack(list(pixels.values())), **options)
+        for row, index in enumerate(pixels):
+            chances = found.probabilities[row]
             best = (-chances).argsort(kind="stable")[:5]
             top = [{"label": run.classes[i], "probability": round(float(chances[i]), 4)} for i in best]
-            records.append({"path": args.images[index], "label": top[0]["label"], "top": top})
+            sent = {name: getattr(found, name)[row].tolist() for name in found._fields[2:]}
+            records.append({"path": args.images[index], "label": top[0]["label"], "top": top, **sent})
     if args.json:
         print(json.dumps(records, indent=2))
     else:
         for record in records:
             print(f"{record['path']}:", ", ".join(f"{c['label']} ({c['probability']:.1%})" for c in record["top"]))
+            if "mask" in record:
+                grid = "/".join("".join(".#"[sent] for sent in line) for line in record["mask"])
+                print(
+                    f"  blocks: {record['blocks']} ({grid}), bits: {record['bits']:,}, latency: {record['latency_s']:.4g} s"
+                )
     if faults:
         raise JaxwirError(f"cannot read {'; '.join(faults)}")
 
 
 def _report(args: argparse.Namespace) -> None:
-    from jaxwir.report.page import read_curves
+    from jaxwir.report import page
 
-    page = jaxwir.write_report(args.runs, args.out)
-    _print_tables(read_curves(args.runs))
-    print(f"report: {page}")
+    path = page.write_report(args.runs, args.out)
+    print(*page.summaries(args.runs), f"report: {path}", sep="\n\n")
 
 
 def _profile(args: argparse.Namespace) -> None:
-    from jaxwir.report.curves import Table
+    from jaxwir.report.tables import Table
     from jaxwir.workdir import Workdir
 
     if args.run and args.fields:
@@ -127,28 +134,31 @@ def _parsers() -> tuple[_Parser, dict[str, Any]]:
     fields = "--config.", "--config.FIELD=VALUE changes a field, such as --config.data.source=tfds:cifar100."
     options = "--channel.", "--channel.OPTION=VALUE changes an option of the channel, such as --channel.k_factor=4."
     train = verb(_train, "train a system, sweep it and write a report; the same command resumes", *fields)
-    sweep = verb(_sweep, "measure a run's accuracy at a list of SNRs", *options)
+    sweep = verb(_sweep, "measure a run's accuracy at a list of SNRs or gains", *options)
     predict = verb(_predict, "send pictures through a run's device, channel and server", *options)
     report = verb(_report, "write the figures and report.html of one run, or compare several")
-    profile = verb(_profile, "count MACs and parameters on the device and the server at every cut", *fields)
+    profile = verb(_profile, "count MACs and parameters on the device and the server at every cut (e2e)", *fields)
 
     for each in (train, profile):
         each.add_argument("--config", default="configs/e2e.py", help="FILE or FILE:PRESET (default: %(default)s)")
     for each in (sweep, predict):
         each.add_argument("run", help="a run's workdir")
-        each.add_argument("--channel", help="awgn, rayleigh, rician or module:function (default: as trained)")
+        each.add_argument("--channel", help="e2e: awgn, rayleigh, rician or module:function (default: as trained)")
     for each in (predict, profile):
         each.add_argument("--json", action="store_true", help="print JSON")
     train.add_argument("--workdir", help="the run's folder (default: runs/NAME, from the config's name)")
-    sweep.add_argument("--snr_db", help="such as 10, 0,5,10 or -5:25:1; a range includes both ends")
-    sweep.add_argument("--draws", type=int, help="the precision, as channel draws for each image and SNR")
-    sweep.add_argument("--estimator", help="auto, or draw to rule out the weighted-AWGN estimator")
+    sweep.add_argument("--snr_db", help="e2e: such as 10, 0,5,10 or -5:25:1; a range includes both ends")
+    sweep.add_argument("--draws", type=int, help="e2e: the precision, as channel draws for each image and SNR")
+    sweep.add_argument("--estimator", help="e2e: auto, or draw to rule out the weighted-AWGN estimator")
+    sweep.add_argument("--gain_db", help="uav: such as 0, -30,0,30 or -30:30:5")
+    sweep.add_argument("--budgets", help="uav: fixed block counts to compare the policies at, such as 1,2,4")
     sweep.add_argument("--split", default="test", help="test or validation (default: %(default)s)")
     sweep.add_argument("--data", help="where the run's data is now, if it has moved")
     sweep.add_argument("--out", help="write the rows to this CSV file, and leave the run as it is")
     predict.add_argument("images", nargs="+", help="image files")
-    predict.add_argument("--snr_db", default="20", help="the mean SNR (default: %(default)s)")
-    predict.add_argument("--seed", type=int, default=0, help="picks the fade and the noise (default: %(default)s)")
+    predict.add_argument("--snr_db", help="e2e: the mean SNR (default: 20)")
+    predict.add_argument("--gain_db", help="uav: the channel's gain (default: 0)")
+    predict.add_argument("--seed", type=int, help="e2e: picks the fade and the noise (default: 0)")
     report.add_argument("runs", nargs="+", help="workdirs")
     report.add_argument("--out", help="a folder (default: the run's own, or `comparison` beside the first run)")
     profile.add_argument("run", nargs="?", help="a workdir, in place of --config")
@@ -169,7 +179,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     fields, rest, words = {}, [], iter(argv)
     for word in words:
         is_field = bool(dotted) and word.startswith(dotted)
-        if (is_field or word == "--snr_db") and "=" not in word:  # argparse would take "-5:25:1" for a flag
+        if (
+            is_field or word in ("--snr_db", "--gain_db")
+        ) and "=" not in word:  # argparse would take "-5:25:1" for a flag
             word = f"{word}={next(words, '')}"
         if is_field:
             field, _, value = word.removeprefix(dotted).partition("=")

@@ -10,7 +10,13 @@ from typing import Any
 
 from jaxwir.errors import JaxwirError, suggest
 
-BUILT_IN = {"backbone": "jaxwir.nn.backbones", "codec": "jaxwir.nn.codecs", "channel": "jaxwir.channels"}
+BUILT_IN = {
+    "backbone": "jaxwir.nn.backbones",
+    "codec": "jaxwir.nn.codecs",
+    "channel": "jaxwir.channels",
+    "classifier": "jaxwir.nn.resnet",
+    "reward": "jaxwir.reinforce",
+}
 """For each kind of part, the module in which a name without a colon is looked up."""
 
 # jaxwir passes these itself, so they are not options.
@@ -74,6 +80,23 @@ def load(kind: str, section: Mapping[str, Any]) -> tuple[Callable, dict[str, Any
     return function, options
 
 
-def call(function: Callable, options: Mapping[str, Any], **supplied: Any) -> Any:
+def build(kind: str, section: Mapping[str, Any], **supplied: Any) -> Any:
     """Call a part's factory with its options, and with those of `supplied` that it asks for."""
-    return function(**options, **{name: value for name, value in supplied.items() if takes(function, name)})
+    factory, options = load(kind, section)
+    with blamed_on(f"building the {kind} {section['name']}"):
+        return factory(**options, **{name: value for name, value in supplied.items() if takes(factory, name)})
+
+
+def hashable(options: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+    """Options in a form that `jit` can key on."""
+
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return tuple(sorted((name, frozen(value)) for name, value in options.items()))
+
+
+def title(kind: str, section: Mapping[str, Any]) -> str:
+    """A part and its options in one line, such as "rayleigh, equalizer=zf"."""
+    options = (f"{key}={str(value).removesuffix('.0')}" for key, value in sorted(section.items()) if key != "name")
+    return ", ".join([section["name"].removeprefix(f"{BUILT_IN[kind]}:"), *options])

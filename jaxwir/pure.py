@@ -8,8 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
+
+from jaxwir.errors import JaxwirError
 
 Weights = dict[str, Array]
 
@@ -59,3 +62,16 @@ def freeze(parts: Iterable[nnx.Module]) -> None:
         part.eval()
         if hasattr(part, "freeze"):
             part.freeze()
+
+
+def expect(what: str, result: Any, shape: tuple[int, ...], kind: type = jnp.floating) -> None:
+    """Require that a user's part gave an array of this shape and kind."""
+    found = getattr(result, "shape", None)
+    if found != shape or not jnp.issubdtype(result.dtype, kind):
+        got = f"{result.dtype}{list(found)}" if found is not None else type(result).__name__
+        raise JaxwirError(f"{what} must return a {kind.__name__} array of shape {list(shape)}, but gave {got}")
+
+
+def initialise(build: Callable[[], nnx.Module]) -> Weights:
+    """A model's first weights, from one compiled program."""
+    return jax.device_get(jax.jit(lambda: split(build())[1])())

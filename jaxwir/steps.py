@@ -1,6 +1,7 @@
 """The compiled training step of one stage."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import optax
 from clu import metrics
-from flax import struct
 from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Key
@@ -18,7 +18,15 @@ from jaxwir.data.batches import Augment, Batch, Window
 from jaxwir.pure import Blueprint, Weights
 
 Objective = Callable[[Any, Key[Array, ""], Batch], dict[str, Float[Array, " batch"]]]
-"""`(model, key, batch) -> {"loss": ..., "top1": ...}`, with one value for each image."""
+"""`(model, key, batch) -> {"loss": ..., ...}`, with one value for each image. All of them are logged."""
+
+
+def cross_entropy(logits: Float[Array, "batch classes"], targets: Array, smoothing: float) -> dict[str, Array]:
+    """A classifier's outputs for an `Objective`."""
+    return {
+        "loss": optax.softmax_cross_entropy(logits.astype(jnp.float32), optax.smooth_labels(targets, smoothing)),
+        "top1": (logits.argmax(-1) == targets.argmax(-1)).astype(jnp.float32),
+    }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,10 +42,12 @@ class Stage:
         return max(round(self.recipe.epochs * images / self.recipe.batch_size), 1)
 
 
-@struct.dataclass
-class Metrics(metrics.Collection):
-    loss: metrics.Average.from_output("loss")  # type: ignore[valid-type]
-    top1: metrics.Average.from_output("top1")  # type: ignore[valid-type]
+Metrics = metrics.Collection
+
+
+@functools.cache
+def _averages(*names: str) -> type[Metrics]:
+    return Metrics.create(**{name: metrics.Average.from_output(name) for name in names})
 
 
 class State(NamedTuple):
@@ -65,12 +75,13 @@ class Stepper:
         model.train()
         pure.freeze(part for name, part in model.parts().items() if name not in stage.trains)
         self._blueprint, weights = pure.split(model)
-        trained = {name: array for name, array in weights.items() if name.partition(".")[0] in stage.trains}
+        prefixes = tuple(f"{part}." for part in stage.trains)
+        trained = {name: array for name, array in weights.items() if name.startswith(prefixes)}
         params = {name: array for name, array in trained.items() if name in self._blueprint.parameters}
         statistics = {name: array for name, array in trained.items() if name not in params}
         frozen = {name: array for name, array in weights.items() if name not in trained}
 
-        self._stage, self._classes, self._augment, self._mesh = stage, classes, augment, mesh
+        self._stage, self._length, self._classes, self._augment, self._mesh = stage, steps, classes, augment, mesh
         self._optimizer = optimizers.build(stage.recipe, steps, params)
         self._frozen = jax.device_put(frozen, devices.replicated(mesh))
         self.restore(State(params, statistics, jax.jit(self._optimizer.init)(params)))
@@ -79,10 +90,13 @@ class Stepper:
     def restore(self, state: State) -> None:
         self.state = jax.device_put(state, devices.replicated(self._mesh))
 
-    def _step(self, state: State, frozen: Weights, images: Array, labels: Array, key: Array) -> tuple[State, Metrics]:
-        augment_key, objective_key = jax.random.split(key)
-        batch = Batch(images, jax.nn.one_hot(labels, self._classes))
-        batch = self._augment(augment_key, lax.with_sharding_constraint(batch, devices.batched(self._mesh)))
+    def _step(
+        self, state: State, frozen: Weights, images: Array, labels: Array, key: Array, step: Array
+    ) -> tuple[State, Metrics]:
+        augment_key, objective_key = jax.random.split(jax.random.fold_in(key, step))
+        arrays = images, jax.nn.one_hot(labels, self._classes)
+        batch = Batch(*lax.with_sharding_constraint(arrays, devices.batched(self._mesh)), step / self._length)
+        batch = self._augment(augment_key, batch)
 
         def loss(params: Weights) -> tuple[Array, tuple[dict, Weights]]:
             model = self._blueprint(frozen | state.statistics | params)
@@ -93,7 +107,7 @@ class Stepper:
         grads, (outputs, statistics) = jax.grad(loss, has_aux=True)(state.params)
         updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
         state = State(optax.apply_updates(state.params, updates), statistics, optimizer)  # type: ignore[arg-type]
-        return state, Metrics.single_from_model_output(**outputs)
+        return state, _averages(*outputs).single_from_model_output(**outputs)
 
     def _steps(
         self, state: State, frozen: Weights, window: Window, key: Array, first: Array, count: Array
@@ -101,20 +115,20 @@ class Stepper:
         """Looping here lets steps share their scratch memory, which a CPU is slow to get from the system."""
         step = jax.jit(self._step)
 
-        def inputs(index: Array) -> tuple[Array, Array, Array]:
-            return *window.take(index), jax.random.fold_in(key, first + index)
+        def inputs(index: Array) -> tuple[Array, ...]:
+            return *window.take(index), key, first + index
 
         def body(index: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
             state, metrics = step(carry[0], frozen, *inputs(index))
             return state, carry[1].merge(metrics)
 
         zero = jnp.zeros((), jnp.int32)
-        traced = step.trace(state, frozen, *inputs(zero)).jaxpr.jaxpr
+        traced = step.trace(state, frozen, *inputs(zero))
         # On a CPU, the gradient of XLA's own convolution, which plug-ins use, crawls inside a loop.
         self.loops = jax.default_backend() != "cpu" or all(
-            equation.primitive.name != "conv_general_dilated" for equation, _ in cost.equations(traced)
+            equation.primitive.name != "conv_general_dilated" for equation, _ in cost.equations(traced.jaxpr.jaxpr)
         )
-        start = state, Metrics.empty()
+        start = state, type(traced.out_info[1]).empty()
         return lax.fori_loop(0, count, body, start) if self.loops else body(zero, start)
 
     def compile(self, window: Window, key: Key[Array, ""]) -> None:

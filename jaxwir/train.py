@@ -40,7 +40,7 @@ def _named(optimizer: PyTree) -> dict[str, Array]:
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    """Trains any model whose `parts()` names its top-level modules. Every random choice follows from the step."""
+    """Trains any model whose `parts()` names its modules by their paths. Every random choice follows from the step."""
 
     blueprint: Blueprint
     data: Dataset
@@ -113,7 +113,10 @@ class Trainer:
             _validate, (split.images, split.labels), static=(stage.objective, len(self.data.classes))
         )
         means = {name: float(values.mean()) for name, values in outputs.items()}
-        progress.say(f"{stage.name}: step {step:,} of {steps:,}, validation top-1 {means['top1']:.1%}")
+        shown = (
+            f"top-1 {x:.1%}" if name == "top1" else f"{name} {x:.3g}" for name, x in means.items() if name != "loss"
+        )
+        progress.say(f"{stage.name}: step {step:,} of {steps:,}, validation {', '.join(shown)}")
         return means
 
     def _save(self, stage: Stage, weights: Weights, state: State, step: int, *, finished: bool) -> None:

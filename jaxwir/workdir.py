@@ -13,11 +13,11 @@ from jaxwir import config
 from jaxwir.errors import JaxwirError
 from jaxwir.files import write_whole
 
-FORMAT = 1
+FORMAT = 2
 
 # These may change between two commands on one workdir, since no weight depends on them.
 # The data is compared by its fingerprint instead, so that it can move.
-_FREE = ("name", "checkpoint_every_s", "data.source", "sweep.snr_db", "sweep.draws", "sweep.estimator")
+_FREE = ("name", "checkpoint_every_s", "data.source", "sweep.")
 
 
 class Workdir:
@@ -31,6 +31,8 @@ class Workdir:
         self.checkpoints = self.path / "checkpoints"
         self.events = self.path / "tensorboard"
         self.results = self.path / "results.csv"
+        self.details = self.path / "details"
+        self.figures = self.path / "figures"
         self.report = self.path / "report.html"
 
     @contextlib.contextmanager
@@ -58,6 +60,8 @@ class Workdir:
             raise JaxwirError(f"{self.manifest} is damaged, or is not jaxwir's") from None
         if version > FORMAT:
             raise JaxwirError(f"{self.path} has format {version}, and this jaxwir reads up to {FORMAT}; upgrade jaxwir")
+        if version == 1:
+            manifest["config"]["system"] = "e2e"
         return manifest
 
     def write(self, settings: config.Settings, data: dict[str, Any]) -> None:
@@ -66,13 +70,13 @@ class Workdir:
     def require_compatible(self, settings: config.Settings) -> None:
         """Refuse to mix these settings into another run, or to overwrite files that no run made."""
         if not self.manifest.exists():
-            ours = self.splits, self.skipped, self.checkpoints, self.results, self.report, self.path / "figures"
+            ours = self.splits, self.skipped, self.checkpoints, self.results, self.details, self.report, self.figures
             if taken := [path.name for path in ours if path.exists()]:
                 raise JaxwirError(f"{self.path} holds a {taken[0]} that no jaxwir run made; use another workdir")
             return
         old, new = (config.flatten(config.with_defaults(side)) for side in (self.read()["config"], settings))
-        for field in sorted((old.keys() | new.keys()).difference(_FREE)):
-            if old.get(field) != new.get(field):
+        for field in ("system", *sorted(old.keys() | new.keys())):
+            if old.get(field) != new.get(field) and not field.startswith(_FREE):
                 was, now = (repr(side[field]) if field in side else "unset" for side in (old, new))
                 raise JaxwirError(f"{self.path} holds a run whose {field} is {was}, not {now}; use another --workdir")
 

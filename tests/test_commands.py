@@ -13,7 +13,8 @@ from PIL import Image
 from support import CLASSES, ROOT, patterns, refusal, tiny_config
 
 import jaxwir
-from jaxwir import assembly, config
+from jaxwir import config
+from jaxwir.systems.e2e import assembly
 from jaxwir.main import main
 from jaxwir.report import results
 
@@ -128,7 +129,7 @@ def test_profile_prints_every_cut(capsys):
 def test_every_preset_fits_together(preset):
     settings = config.check(jaxwir.load_config(f"e2e:{preset}"))
     assembly.Assembly(settings, 100).check()
-    assert [stage.name for stage in assembly.stages(settings)] == ["backbone", "codec", "joint"]
+    assert [stage.name for stage in assembly.Assembly(settings, 2).stages()] == ["backbone", "codec", "joint"]
 
 
 @pytest.mark.parametrize(
@@ -153,7 +154,7 @@ def test_every_preset_fits_together(preset):
     ],
 )
 def test_a_mistake_is_one_line_and_leaves_no_folder(tmp_path, capsys, monkeypatch, flag, words):
-    monkeypatch.setattr(assembly, "initialise", None)
+    monkeypatch.setattr(pure, "initialise", None)
     assert words in refusal(capsys, flag, f"--workdir={tmp_path / 'run'}")
     assert not (tmp_path / "run").exists()
 

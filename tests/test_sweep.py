@@ -12,7 +12,7 @@ from scipy import integrate, stats
 from jaxwir import JaxwirError, channels, estimators, snr, sweep
 from jaxwir.channels import Link
 from jaxwir.inference import Frozen
-from jaxwir.systems.e2e import LabelSender
+from jaxwir.systems.e2e.model import LabelSender
 
 RAYLEIGH = Link(channels.rayleigh)
 

@@ -11,7 +11,8 @@ import pytest
 from support import ROOT
 
 import jaxwir
-from jaxwir import assembly, channels, config, devices, pure, train
+from jaxwir import channels, config, devices, pure, train
+from jaxwir.systems.e2e import assembly
 from jaxwir.nn import ops
 
 torch = pytest.importorskip("torch", reason="needs the peer extra")
@@ -27,7 +28,7 @@ def both(side, cut, precision="float32", shape=SHAPE):
     fields = {f"backbone.{name}": value for name, value in shape.items()}
     fields |= {"cut": cut, "symbols": 6, "precision": precision, "data.image_size": side}
     build = assembly.Assembly(config.check(jaxwir.load_config("e2e:paper", fields)), 7).builder((120,) * 3, (60,) * 3)
-    weights, random = assembly.initialise(build), np.random.default_rng(0)
+    weights, random = pure.initialise(build), np.random.default_rng(0)
     for name, array in sorted(weights.items()):
         layer, _, field = name.rpartition(".")
         live = {"squeeze_bias": weights.get(f"{layer}.excite"), "excite_bias": weights.get(f"{layer}.squeeze")}

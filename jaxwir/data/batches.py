@@ -20,25 +20,32 @@ _MOST_STEPS = 64
 class Batch(NamedTuple):
     images: UInt8[Array, "batch height width 3"]
     targets: Float[Array, "batch classes"]
+    progress: Array | float = 1.0  # the share of the stage that is done
 
 
 @dataclasses.dataclass(frozen=True)
 class Augment:
-    """A random shift of up to `shift` pixels with black borders, a mirror, and CutMix on a share of the images."""
+    """A random shift of up to `shift` pixels, a mirror, quarter turns, and CutMix on a share of the images."""
 
     shift: int = 0
     flip: bool = False
     cutmix: float = 0.0
+    rotate: bool = False
+    border: str = "constant"  # how `jnp.pad` fills what a shift uncovers
 
     def __call__(self, key: Key[Array, ""], batch: Batch) -> Batch:
-        images, targets = batch
+        images, targets, progress = batch
         count, side, _, _ = images.shape
         dy, dx, mirror, mix, area, top, left = jax.random.uniform(key, (7, count, 1))
         pixels = jnp.arange(side)
 
         rows, columns = (pixels + (u * (2 * self.shift + 1)).astype(int) for u in (dy, dx))
         columns = jnp.where(self.flip & (mirror < 0.5), columns[:, ::-1], columns)
-        padded = jnp.pad(images, ((0, 0), (self.shift,) * 2, (self.shift,) * 2, (0, 0)))
+        if self.rotate:
+            quarter, half = jax.random.bernoulli(jax.random.fold_in(key, 1), shape=(2, count, 1))
+            images = jnp.where(quarter[..., None, None], jnp.rot90(images, axes=(1, 2)), images)
+            rows, columns = (jnp.where(half, places[:, ::-1], places) for places in (rows, columns))
+        padded = jnp.pad(images, ((0, 0), (self.shift,) * 2, (self.shift,) * 2, (0, 0)), self.border)
         images = jax.vmap(lambda image, rows, columns: image[rows][:, columns])(padded, rows, columns)
 
         if self.cutmix:
@@ -47,7 +54,7 @@ class Augment:
             box = down[:, :, None] & across[:, None, :]
             images = jnp.where(box[..., None], jnp.roll(images, 1, axis=0), images)
             targets += box.mean((1, 2))[:, None] * (jnp.roll(targets, 1, axis=0) - targets)
-        return Batch(images, targets)
+        return Batch(images, targets, progress)
 
 
 class Window(NamedTuple):

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from jaxwir.data import images
+from jaxwir.data import cache
 from jaxwir.data.dataset import Source, Split, require_memory, split_called
 from jaxwir.errors import JaxwirError
 
@@ -104,7 +104,7 @@ def from_folders(root: Path, size: int) -> Source:
     splits, used = {}, []
     for split, items in listed.items():
         examples = []
-        loaded = images.in_parallel(lambda item: images.load(item[0], size), items, f"read {split}")
+        loaded = cache.load_folder(folders[split], [file for file, _ in items], size, f"read {split}")
         for result, (file, label) in zip(loaded, items, strict=True):
             if isinstance(result, str):
                 skipped.append(result)

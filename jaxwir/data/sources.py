@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from jaxwir import plugins
-from jaxwir.data import arrays, cifar, folders
-from jaxwir.data.dataset import Dataset, Source, divide
+from jaxwir.data import arrays, cifar, folders, scenes
+from jaxwir.data.dataset import Dataset, Source, divide, require_memory
 from jaxwir.errors import JaxwirError
 
 SAMPLE = "embedded:fashion_mnist"
+SCENES = "embedded:scenes"
 IN_MEMORY = "python:arrays"
 """What a workdir records as the source of data that was handed over from Python."""
 
@@ -53,6 +54,11 @@ def _read(source: str | Mapping[str, Any], size: int) -> Source:
         return arrays.from_npz(
             Path(__file__).parent / "sample" / "fashion_mnist.npz", size, "the embedded Fashion-MNIST sample"
         )
+    if source == SCENES:
+        if size % scenes.GRID:
+            raise JaxwirError(f"{SCENES} needs a data.image_size that {scenes.GRID} divides, not {size}")
+        require_memory(sum(scenes.COUNTS.values()), 4 * size)  # composing them takes several copies in floats
+        return scenes.from_items(_read(SAMPLE, size // scenes.GRID))
     if source.startswith("tfds:"):
         from jaxwir.data import tfds  # slow to import
 

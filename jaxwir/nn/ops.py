@@ -101,7 +101,13 @@ def _winograd_backward(dtype: DTypeLike, saved: tuple[Array, Array], grad: Array
 _winograd.defvjp(lambda x, kernel, dtype: (_winograd(x, kernel, dtype), (x, kernel)), _winograd_backward)
 
 
-def _even(x: Maps) -> Maps:
+def rounded(x: Array, dtype: DTypeLike) -> Array:
+    """A product's result in the type that suits what follows: accelerators fuse that into the product in `dtype`."""
+    return x if on_cpu() else x.astype(dtype)
+
+
+def even(x: Maps) -> Maps:
+    """The maps in float32, with zeros appended to an odd height or width."""
     return jnp.pad(x.astype(jnp.float32), ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)))
 
 
@@ -118,24 +124,32 @@ def conv(x: Maps, kernel: Array, stride: int, dtype: DTypeLike) -> Maps:
     The output has ceil(size / stride) pixels a side. Odd kernels are centred, as with PyTorch's
     `padding=k // 2`, which at stride 2 is not XLA's "SAME".
     """
-    batch, height, width, channels = x.shape
     if kernel.ndim == 3:
-        return _winograd(_even(x), kernel, dtype)[:, :height, :width]
+        return _winograd(even(x), kernel, dtype)[:, : x.shape[1], : x.shape[2]]
+    return padded_conv(x, kernel, stride, ((len(kernel) - 1) // 2, len(kernel) // 2), dtype)
 
-    size = kernel.shape[0]
-    padding = ((size - 1) // 2, size // 2)
+
+def padded_conv(x: Maps, kernel: Array, stride: int, padding: tuple[int, int], dtype: DTypeLike) -> Maps:
+    """Convolve with a square HWIO kernel, after adding this many zeros before and after each axis."""
     if not on_cpu():
         layout = ("NHWC", "HWIO", "NHWC")
         y = lax.conv_general_dilated(
             x.astype(dtype), kernel.astype(dtype), (stride, stride), (padding, padding), dimension_numbers=layout
         )
         return y.astype(jnp.float32)
+    size, _, inputs, outputs = kernel.shape
     x = jnp.pad(x, ((0, 0), padding, padding, (0, 0)))
-    taps = [
-        lax.slice(x, (0, i, j, 0), (batch, i + height, j + width, channels), (1, stride, stride, 1))
-        for i, j in np.ndindex(size, size)
-    ]
-    return matmul(jnp.concatenate(taps, axis=-1), kernel.reshape(-1, kernel.shape[-1]), dtype)
+    height, width = (side - size + 1 for side in x.shape[1:3])
+
+    def tap(maps: Maps, i: int, j: int) -> Maps:
+        return lax.slice(maps, (0, i, j, 0), (len(x), i + height, j + width, maps.shape[-1]), (1, stride, stride, 1))
+
+    if stride == 1 and 4 * outputs <= inputs:  # the products are then smaller than the input's copies would be
+        products = matmul(x, kernel.transpose(2, 0, 1, 3).reshape(inputs, -1), dtype)
+        parts = jnp.split(products, size * size, axis=-1)
+        return functools.reduce(jnp.add, (tap(parts[i * size + j], i, j) for i, j in np.ndindex(size, size)))
+    taps = [tap(x, i, j) for i, j in np.ndindex(size, size)]
+    return matmul(jnp.concatenate(taps, axis=-1), kernel.reshape(-1, outputs), dtype)
 
 
 def pool(x: Maps, dtype: DTypeLike) -> Float[Array, "batch channels"]:
@@ -150,9 +164,22 @@ def pool(x: Maps, dtype: DTypeLike) -> Float[Array, "batch channels"]:
 def halve(x: Maps) -> Maps:
     """2x2 average pooling. An odd last row or column is averaged over the pixels that exist."""
     batch, height, width, channels = x.shape
-    x = _even(x).reshape(batch, (height + 1) // 2, 2, (width + 1) // 2, 2, channels)
+    x = even(x).reshape(batch, (height + 1) // 2, 2, (width + 1) // 2, 2, channels)
     rows, columns = (np.minimum(size - np.arange(0, size, 2), 2) for size in (height, width))
     return x.sum((2, 4)) / np.outer(rows, columns).astype(np.float32)[..., None]
+
+
+def to_cells(x: Maps, size: int) -> Maps:
+    """Each square of `size` pixels a side as one pixel, whose channels are its rows, columns and colours."""
+    batch, height, width, channels = x.shape
+    x = x.reshape(batch, height // size, size, width // size, size * channels).swapaxes(2, 3)
+    return x.reshape(batch, height // size, width // size, -1)
+
+
+def from_cells(x: Maps, size: int) -> Maps:
+    """The inverse of `to_cells`."""
+    batch, rows, columns, _ = x.shape
+    return x.reshape(batch, rows, columns, size, -1).swapaxes(2, 3).reshape(batch, rows * size, columns * size, -1)
 
 
 def with_channels(x: Array, channels: int) -> Array:

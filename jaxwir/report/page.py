@@ -2,16 +2,19 @@
 
 import base64
 import contextlib
+import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from jaxwir import config
 from jaxwir.errors import JaxwirError
 from jaxwir.files import write_whole
-from jaxwir.report import curves, figures, results
+from jaxwir.report import results, style
+from jaxwir.report.tables import Table
 from jaxwir.workdir import Workdir
 
 Folder = str | os.PathLike[str]
@@ -37,13 +40,28 @@ def _open(runs: Folder | Sequence[Folder]) -> dict[str, Workdir]:
     return dict(zip(_names(folders), folders, strict=True))
 
 
-def read_curves(runs: Folder | Sequence[Folder]) -> list[curves.Curve]:
-    found = []
-    for name, folder in _open(runs).items():
-        rows = results.read(folder.results)
-        if not any(row.scheme == "e2e" for row in rows):
-            raise JaxwirError(f"{folder.results} has no e2e rows; run `jaxwir sweep` on its folder")
-        found += curves.group(name, rows)
+def _pages(folders: Mapping[str, Workdir]) -> Any:
+    """The module that presents these runs' system: its `Row`, `tables`, `figures` and template."""
+    system, *others = sorted({folder.read()["config"]["system"] for folder in folders.values()})
+    if others:
+        raise JaxwirError(f"one report cannot compare {system} runs with {others[0]} runs")
+    return importlib.import_module(f"jaxwir.report.{system}.contents")
+
+
+def summary(run: Folder, rows: Sequence) -> list[Table]:
+    """The tables of some rows of one run."""
+    folders = _open(run)
+    return _pages(folders).tables(next(iter(folders)), rows)
+
+
+def summaries(runs: Folder | Sequence[Folder]) -> list[Table]:
+    """The tables of these runs' `results.csv`."""
+    folders = _open(runs)
+    pages, found = _pages(folders), []
+    for name, folder in folders.items():
+        if not (tables := pages.tables(name, results.read(folder.results, pages.Row))):
+            raise JaxwirError(f"{folder.results} has no rows of the system itself; run `jaxwir sweep` on its folder")
+        found += tables
     return found
 
 
@@ -52,26 +70,25 @@ def write_report(runs: Folder | Sequence[Folder], out: Folder | None = None) -> 
 
     They go to `out`: by default the run's own folder, or for several runs `comparison` beside the first.
     """
-    folders, found = _open(runs), read_curves(runs)
+    folders, tables = _open(runs), summaries(runs)
     first = next(iter(folders.values())).path
     target = Workdir(out or (first if len(folders) == 1 else first.parent / COMPARISON))
     if target.report.exists() and _MARK.encode() not in target.report.read_bytes():
         raise JaxwirError(f"{target.report} was not written by jaxwir; move it, or choose another --out")
 
     with target.locked() if target.manifest.exists() else contextlib.nullcontext():
-        pictures = {}
-        for metric in ("top1", "top5"):
-            files = figures.render(found, metric)
-            pictures[metric] = base64.b64encode(files["png"]).decode()
+        pages, pictures = _pages(folders), {}
+        for name, files in style.render(pages.figures(folders)).items():
+            pictures[name] = base64.b64encode(files["png"]).decode()
             for extension, content in files.items():
-                write_whole(target.path / "figures" / f"{metric}.{extension}", content)
+                write_whole(target.figures / f"{name}.{extension}", content)
         manifests = {name: folder.read() for name, folder in folders.items()}
         environment = jinja2.Environment(loader=jinja2.PackageLoader("jaxwir.report", ""), autoescape=True)
-        page = environment.get_template("report.html.jinja").render(
+        page = environment.get_template(pages.TEMPLATE).render(
             runs=manifests,
             settings={name: config.flatten(manifest["config"]) for name, manifest in manifests.items()},
             pictures=pictures,
-            tables=curves.tables(found),
+            tables=tables + pages.details(folders),
         )
         write_whole(target.report, page)
     return target.report

@@ -1,4 +1,4 @@
-"""`results.csv`: one row for each scheme and SNR. Accuracies are fractions."""
+"""Tidy CSV files of results. A kind of row is a named tuple, whose `point` says what was measured."""
 
 import csv
 import io
@@ -7,37 +7,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, Literal, TypeVar, get_args, get_type_hints
 
 from jaxwir.errors import JaxwirError
 from jaxwir.files import write_whole
 
-SCHEMES = ("e2e", "label", "unsplit")
-_KEYWORDS = {
-    "scheme": SCHEMES,
-    "split": ("test", "validation"),
-    "training": ("matched", "fixed", "mixed", "none"),
-    "estimator": ("weighted", "drawn"),
-}
-
-
-class Row(NamedTuple):
-    scheme: str
-    snr_db: float
-    top1: float
-    top5: float
-    top1_low: float
-    top1_high: float
-    top5_low: float
-    top5_high: float
-    images: int
-    split: str
-    channel: str
-    symbols: int
-    training: str  # matched, fixed or mixed training SNR; none for a scheme that never trained on a channel
-    train_snr_db: str
-    estimator: str
-    draws: int
+Row = TypeVar("Row", bound=Any)
+SplitName = Literal["test", "validation"]
 
 
 def _cell(value: object) -> object:
@@ -51,11 +27,12 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-def write(path: Path, rows: Iterable[Row]) -> None:
-    write_whole(path, to_csv(Row._fields, rows))
+def write(path: Path, rows: Sequence[Row]) -> None:
+    if rows:
+        write_whole(path, to_csv(rows[0]._fields, rows))
 
 
-def read(path: Path, *, to_rewrite: bool = False) -> list[Row]:
+def read(path: Path, kind_of_row: type[Row], *, to_rewrite: bool = False) -> list[Row]:
     """The rows of a results file, also after a spreadsheet has saved it in its own way."""
     if not path.is_file():
         raise JaxwirError(f"{path} does not exist; run `jaxwir sweep` on its folder first")
@@ -63,19 +40,21 @@ def read(path: Path, *, to_rewrite: bool = False) -> list[Row]:
         lines = path.read_text("utf-8-sig").splitlines(keepends=True)
     except UnicodeDecodeError:
         raise JaxwirError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
-    start = next((i for i, line in enumerate(lines) if "top1_low" in line.casefold()), None)
+    types = get_type_hints(kind_of_row)
+    headers = (i for i, line in enumerate(lines) if len(types.keys() & re.findall(r"\w+", line.casefold())) > 3)
+    start = next(headers, None)
     if start is None:
-        raise JaxwirError(f"{path} has no header row with the columns {', '.join(Row._fields)}")
+        raise JaxwirError(f"{path} has no header row with the columns {', '.join(types)}")
     delimiter = max(",;\t|", key=lines[start].count)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     header = [name.strip().casefold() for name in next(reader)]
-    if missing := [name for name in Row._fields if header.count(name) != 1]:
+    if missing := [name for name in types if header.count(name) != 1]:
         raise JaxwirError(f"{path} must have one column {missing[0]}")
 
-    if to_rewrite and (added := [name for name in header if name and name not in Row._fields]):
+    if to_rewrite and (added := [name for name in header if name and name not in types]):
         raise JaxwirError(f"rewriting {path} would lose your column {added[0]!r}; move it, or sweep with --out")
 
-    rows, types = [], get_type_hints(Row)
+    rows = []
     for cells in reader:
         record, values = dict(zip(header, (cell.strip() for cell in cells), strict=False)), []
         if not any(record.values()):
@@ -86,14 +65,14 @@ def read(path: Path, *, to_rewrite: bool = False) -> list[Row]:
             except (KeyError, ValueError):
                 line = start + reader.line_num
                 raise JaxwirError(f"{path}, line {line}: cannot read {name} from {record.get(name, '')!r}") from None
-        rows.append(Row(*values))
+        rows.append(kind_of_row(*values))
     return rows
 
 
 def _value(name: str, kind: type, text: str, *, decimal_comma: bool) -> Any:
     text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
-    if name in _KEYWORDS:
-        return _KEYWORDS[name][_KEYWORDS[name].index(text.casefold())]
+    if keywords := get_args(kind):
+        return keywords[keywords.index(text.casefold())]
     if kind is str:
         return text[1:-1] if text.startswith("[") and text.endswith("]") else text
     if kind is int and re.search(r"[.,]\d{3}$", text):  # 10.000 may be ten, or ten thousand
@@ -106,5 +85,5 @@ def _value(name: str, kind: type, text: str, *, decimal_comma: bool) -> Any:
 
 def merge(earlier: Iterable[Row], later: Iterable[Row]) -> list[Row]:
     """Both sets of rows, in order. A point that was measured again keeps its later row."""
-    points = {(r.split, r.channel, SCHEMES.index(r.scheme), r.snr_db): r for r in (*earlier, *later)}
+    points = {row.point: row for row in (*earlier, *later)}
     return [points[key] for key in sorted(points)]

@@ -1,1 +1,1 @@
-"""One module for each paper: its model and its objectives, with no training loop."""
+"""One package for each paper. Its `run.Run` opens a workdir, and `Run.Assembly` builds the model and its stages."""

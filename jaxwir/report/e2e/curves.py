@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jaxwir.report.results import Row
+from jaxwir.report.e2e.rows import Row
+from jaxwir.report.tables import Table
 
 
 class Curve(NamedTuple):
@@ -39,17 +40,6 @@ def group(run: str, rows: Iterable[Row]) -> list[Curve]:
     for row in rows:
         curves.setdefault((row.split, row.channel, row.scheme), []).append(row)
     return [Curve(run, sorted(rows, key=lambda row: row.snr_db)) for rows in curves.values()]
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-
-    def __str__(self) -> str:
-        widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
-        lines = ["  ".join(map(str.rjust, cells, widths)) for cells in (self.header, *self.rows)]
-        return "\n".join([self.title, *lines])
 
 
 def tables(curves: Sequence[Curve]) -> list[Table]:

@@ -12,23 +12,14 @@ from numpy.typing import ArrayLike
 from jaxwir import devices, plugins, pure, snr
 from jaxwir.channels import Link
 from jaxwir.config import Settings
+from jaxwir.data.batches import Augment
+from jaxwir.data.dataset import Dataset
 from jaxwir.errors import JaxwirError
 from jaxwir.optimizers import Recipe
 from jaxwir.steps import Stage
-from jaxwir.systems import e2e
+from jaxwir.systems.e2e import model as e2e
 
 _PROBE_BATCH = 2
-
-
-def _expect(what: str, result: Any, shape: tuple[int, ...], kind: type = jnp.floating) -> None:
-    found = getattr(result, "shape", None)
-    if found != shape or not jnp.issubdtype(result.dtype, kind):
-        got = f"{result.dtype}{list(found)}" if found is not None else type(result).__name__
-        raise JaxwirError(f"{what} must return a {kind.__name__} array of shape {list(shape)}, but gave {got}")
-
-
-def _hashable(value: Any) -> Any:
-    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 def link(section: Mapping[str, Any]) -> Link:
@@ -38,21 +29,15 @@ def link(section: Mapping[str, Any]) -> Link:
     if pilots(section) < 0:
         raise JaxwirError(f"channel.pilots must be 0 or more, not {pilots(section)}")
     with plugins.blamed_on(what):
-        found = Link(channel, tuple(sorted((name, _hashable(value)) for name, value in options.items())))
+        found = Link(channel, plugins.hashable(options))
         hash(found)
         result = jax.eval_shape(lambda z: channel(jax.random.key(0), z, jnp.zeros(()), **options), z)
-    _expect(what, result, z.shape, jnp.complexfloating)
+    pure.expect(what, result, z.shape, jnp.complexfloating)
     return found
 
 
 def pilots(channel: Mapping[str, Any]) -> int:
     return channel.get("pilots", 0)
-
-
-def stages(settings: Settings) -> list[Stage]:
-    recipes = {name: Recipe(**fields) for name, fields in settings["stages"].items()}
-    snr_db = snr.interval(settings["train_snr_db"])
-    return e2e.stages(recipes, link(settings["channel"]), snr_db, settings["label_smoothing"])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,9 +56,8 @@ class Assembly:
         return symbols - spent
 
     def _part(self, kind: str, **supplied: Any) -> Any:
-        factory, options = plugins.load(kind, self.settings[kind])
-        with plugins.blamed_on(f"building the {kind} {self.settings[kind]['name']}"):
-            return plugins.call(factory, options, dtype=devices.compute_dtype(self.settings["precision"]), **supplied)
+        dtype = devices.compute_dtype(self.settings["precision"])
+        return plugins.build(kind, self.settings[kind], dtype=dtype, **supplied)
 
     def backbone(self, rngs: nnx.Rngs) -> Any:
         backbone = self._part("backbone", classes=self.classes, rngs=rngs)
@@ -99,7 +83,7 @@ class Assembly:
         return jax.eval_shape(lambda: self.features(self.backbone(nnx.Rngs(0)), cut)).shape[1:]
 
     def check(self) -> None:
-        """Try the parts together, so that a mistake gives a sentence and not a tracer's error."""
+        link(self.settings["channel"])
         cut = self.settings["cut"]
         backbone_name, codec_name = (f"the {kind} {self.settings[kind]['name']}" for kind in ("backbone", "codec"))
 
@@ -107,12 +91,12 @@ class Assembly:
             with plugins.blamed_on(backbone_name):
                 backbone = self.backbone(nnx.Rngs(0))
                 features = self.features(backbone, cut)
-                _expect(backbone_name, backbone.back(features, cut), (_PROBE_BATCH, self.classes))
+                pure.expect(backbone_name, backbone.back(features, cut), (_PROBE_BATCH, self.classes))
             with plugins.blamed_on(codec_name):
                 encoder, decoder = self.codec(features.shape[1:], nnx.Rngs(0))
                 values = encoder(features)
-                _expect(f"the encoder of {codec_name}", values, (_PROBE_BATCH, 2 * self.data_symbols))
-                _expect(f"the decoder of {codec_name}", decoder(values), features.shape)
+                pure.expect(f"the encoder of {codec_name}", values, (_PROBE_BATCH, 2 * self.data_symbols))
+                pure.expect(f"the decoder of {codec_name}", decoder(values), features.shape)
 
         jax.eval_shape(probe)
 
@@ -127,7 +111,13 @@ class Assembly:
 
         return build
 
+    def first_weights(self, data: Dataset) -> pure.Weights:
+        return pure.initialise(self.builder(*data.pixel_statistics()))
 
-def initialise(build: Callable[[], nnx.Module]) -> pure.Weights:
-    """A model's first weights, from one compiled program."""
-    return jax.device_get(jax.jit(lambda: pure.split(build())[1])())
+    def stages(self) -> list[Stage]:
+        recipes = {name: Recipe(**fields) for name, fields in self.settings["stages"].items()}
+        snr_db = snr.interval(self.settings["train_snr_db"])
+        return e2e.stages(recipes, link(self.settings["channel"]), snr_db, self.settings["label_smoothing"])
+
+    def augment(self) -> Augment:
+        return Augment(**self.settings["augment"])

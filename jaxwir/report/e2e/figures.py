@@ -1,29 +1,14 @@
 """Accuracy against SNR, sized for one column of a two-column paper."""
 
-import io
 import textwrap
 from collections.abc import Sequence
-from typing import Any
 
-import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from jaxwir.report.curves import Curve
+from jaxwir.report.e2e.curves import Curve
+from jaxwir.report.style import COLOURS, MARKERS
 
-_STYLE: dict[Any, Any] = {
-    "font.family": "serif",
-    "font.size": 8,
-    "legend.fontsize": 6.5,
-    "axes.linewidth": 0.6,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-    "text.parse_math": False,  # a run's name may hold a dollar sign
-}
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _LINE = 62  # characters of a legend or a title
-_MARKERS = "osD^vP*"
 _DASHES = {"e2e": "-", "label": "--", "unsplit": ":"}
 
 
@@ -44,7 +29,9 @@ def _captions(curves: Sequence[Curve]) -> tuple[str, list[str]]:
     return textwrap.fill("; ".join(shared), _LINE), [textwrap.fill(label, _LINE) for label in labels]
 
 
-def _draw(curves: Sequence[Curve], metric: str) -> Figure:
+def draw(curves: Sequence[Curve], metric: str) -> Figure:
+    """The figure of "top1" or "top5". Bands are 95% intervals."""
+    curves = _shown(curves, metric)
     title, labels = _captions(curves)
     groups = list(dict.fromkeys((curve.run, curve.setting) for curve in curves))
     legend_lines = sum(label.count("\n") + 1.4 for label in labels)
@@ -52,7 +39,7 @@ def _draw(curves: Sequence[Curve], metric: str) -> Figure:
     axes, lines = figure.subplots(), []
     for index, curve in enumerate(curves):
         style = groups.index((curve.run, curve.setting)) if len(groups) > 1 else index
-        colour, is_system = _COLOURS[style % len(_COLOURS)], curve.first.scheme == "e2e"
+        colour, is_system = COLOURS[style % len(COLOURS)], curve.first.scheme == "e2e"
         snr_db = [row.snr_db for row in curve.rows]
         mean, low, high = ([100 * getattr(row, metric + end) for row in curve.rows] for end in ("", "_low", "_high"))
         lines += axes.plot(
@@ -61,7 +48,7 @@ def _draw(curves: Sequence[Curve], metric: str) -> Figure:
             _DASHES[curve.first.scheme],
             color=colour,
             linewidth=1.2,
-            marker=_MARKERS[style % len(_MARKERS)] if is_system or len(snr_db) == 1 else None,
+            marker=MARKERS[style % len(MARKERS)] if is_system or len(snr_db) == 1 else None,
             markersize=3,
             markevery=max(len(snr_db) // 13, 1),
         )
@@ -72,15 +59,3 @@ def _draw(curves: Sequence[Curve], metric: str) -> Figure:
     axes.set_title(title, fontsize=6.5)
     figure.legend(lines, labels, loc="outside lower center", frameon=False)
     return figure
-
-
-def render(curves: Sequence[Curve], metric: str) -> dict[str, bytes]:
-    """The figure of "top1" or "top5", as the content of a PDF and of a PNG. Bands are 95% intervals."""
-    files = {}
-    with mpl.rc_context(_STYLE):
-        figure = _draw(_shown(curves, metric), metric)
-        for extension in ("pdf", "png"):
-            content = io.BytesIO()
-            figure.savefig(content, format=extension, dpi=300)
-            files[extension] = content.getvalue()
-    return files

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from flax import nnx
 from jaxtyping import Array, Int, Key, UInt8
 from numpy.typing import ArrayLike
@@ -16,7 +15,7 @@ from jaxwir.channels import Link, Symbols
 from jaxwir.data.batches import Batch
 from jaxwir.nn.backbones import Backbone, Logits
 from jaxwir.optimizers import Recipe
-from jaxwir.steps import Stage
+from jaxwir.steps import Stage, cross_entropy
 
 Images = UInt8[Array, "batch height width 3"]
 
@@ -88,11 +87,7 @@ class CrossEntropy:
             snr_db = jax.random.uniform(snr_key, (len(batch.images),), jnp.float32, *self.snr_db)
             received = self.link(jax.random.split(noise_key, len(snr_db)), model.transmit(batch.images), snr_db)
             logits = model.receive(received)
-        targets = optax.smooth_labels(batch.targets, self.label_smoothing)
-        return {
-            "loss": optax.softmax_cross_entropy(logits.astype(jnp.float32), targets),
-            "top1": (logits.argmax(-1) == targets.argmax(-1)).astype(jnp.float32),
-        }
+        return cross_entropy(logits, batch.targets, self.label_smoothing)
 
 
 def stages(recipes: Mapping[str, Recipe], link: Link, snr_db: tuple[float, float], smoothing: float) -> list[Stage]:

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from flax import nnx
 from ml_collections import ConfigDict
 
-from jaxwir import assembly, cost, devices, pure
 from jaxwir import config as configs
+from jaxwir import cost, devices, pure
 from jaxwir.cost import Cost
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
+from jaxwir.systems.e2e import assembly
 
 Shape = tuple[int, ...]
 
@@ -62,6 +63,8 @@ def _codec(parts: assembly.Assembly, shape: Shape) -> tuple[Cost, Cost]:
 def profile(config: ConfigDict | Mapping[str, Any], classes: int = 100) -> list[CutCost]:
     """MACs of convolutions, dense layers and GDN, and trainable parameters, at every cut."""
     settings = configs.check(config)
+    if settings["system"] != "e2e":
+        raise JaxwirError(f"profile compares the cuts of an e2e model, and a {settings['system']} model has no cut")
     if classes < 2:
         raise JaxwirError(f"classes must be 2 or more, not {classes}")
     devices.prepare()

@@ -6,23 +6,21 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array
 
-from jaxwir import assembly, estimators, plugins, snr, sweep
+from jaxwir import estimators, plugins, snr, sweep
 from jaxwir.channels import Link
 from jaxwir.data.dataset import Split
 from jaxwir.errors import JaxwirError
 from jaxwir.inference import Frozen
-from jaxwir.report.results import Row
-from jaxwir.systems.e2e import LabelSender, SplitClassifier
+from jaxwir.report.e2e.rows import Row
+from jaxwir.systems.e2e import assembly
+from jaxwir.systems.e2e.model import LabelSender, SplitClassifier
 
 MOST_DRAWS = 100_000
 _OFF_IF_ZERO = ("pilots", "per_symbol")
 
 
 def channel_title(section: Mapping[str, Any]) -> str:
-    """A channel and its options in one line, such as "rayleigh, equalizer=zf"."""
-    name = section["name"].removeprefix(f"{plugins.BUILT_IN['channel']}:")
-    shown = {key: value for key, value in section.items() if key != "name" and (value or key not in _OFF_IF_ZERO)}
-    return ", ".join([name, *(f"{key}={str(value).removesuffix('.0')}" for key, value in sorted(shown.items()))])
+    return plugins.title("channel", {k: value for k, value in section.items() if value or k not in _OFF_IF_ZERO})
 
 
 def estimator_title(link: Link, estimator: str) -> str:

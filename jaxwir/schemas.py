@@ -1,0 +1,147 @@
+"""The fields of each system's config, and the values that they may take."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from jaxwir import snr
+from jaxwir.errors import JaxwirError
+
+Settings = dict[str, Any]
+
+MOST_SYMBOLS = 4096
+MOST_RATES = 8
+
+# A field's type, the test of its value, and that test in words.
+Rule = tuple[type, Callable[[Any], object], str]
+
+
+class Schema(NamedTuple):
+    fields: dict[str, Rule]
+    parts: tuple[str, ...]  # sections that name a plug-in; their other fields are its options
+    complete: Callable[[Settings], None]  # checks the fields against each other, and settles their spelling
+
+
+def _between(kind: type, low: float, high: float = math.inf) -> Rule:
+    noun = "a whole number" if kind is int else "a number"
+    bounds = f"from {low:,} to {high:,}" if high < math.inf else f"of {low:,} or more"
+    return kind, lambda value: low <= value <= high and math.isfinite(value), f"{noun} {bounds}"
+
+
+def _one_of(*choices: str) -> Rule:
+    return str, lambda value: value in choices, f"one of {', '.join(choices)}"
+
+
+def _list_of(kind: type, low: float, high: float, most: int) -> Rule:
+    def holds(values: list) -> bool:
+        return len(values) <= most and all(type(value) in (kind, int) and low <= value <= high for value in values)
+
+    return list, holds, f"a list of up to {most} {'whole ' * (kind is int)}numbers from {low:,} to {high:,}"
+
+
+_FLAG: Rule = bool, lambda _: True, "true or false"
+_WEIGHTS: Rule = str, lambda _: True, "hf:OWNER/NAME, a file, or empty"
+_STAGE = {
+    "epochs": _between(float, 0),
+    "batch_size": _between(int, 2, 65_536),
+    "optimizer": _one_of("sgd", "adamw", "muon"),
+    "learning_rate": _between(float, 0),
+    "weight_decay": _between(float, 0),
+    "schedule": _one_of("step", "linear"),
+}
+
+
+def _schema(fields: dict[str, Rule], parts: tuple[str, ...], stages: Sequence[str], complete: Callable) -> Schema:
+    shared: dict[str, Rule] = {
+        "system": (str, bool, "a system's name"),
+        "name": (str, re.compile(r"\w[\w.+-]*").fullmatch, "letters, digits, dots and dashes"),
+        "seed": _between(int, 0, 2**31 - 1),
+        "precision": _one_of("auto", "float32", "bfloat16"),
+        "checkpoint_every_s": _between(float, 0),
+        "data.source": (str, bool, "a path, tfds:NAME or module:function"),
+        "data.image_size": _between(int, 8, 1024),
+        "data.validation_fraction": _between(float, 0.001, 0.5),
+        "data.test_fraction": _between(float, 0.001, 0.5),
+        "augment.shift": _between(int, 0, 1024),
+        "augment.flip": _FLAG,
+        "label_smoothing": _between(float, 0, 0.9),
+        **{f"{kind}.name": (str, bool, "module:attribute") for kind in parts},
+        **{f"stages.{stage}.{field}": rule for stage in stages for field, rule in _STAGE.items()},
+    }
+    return Schema(shared | fields, parts, complete)
+
+
+def _complete_e2e(settings: Settings) -> None:
+    if not (settings["stages"]["codec"]["epochs"] or settings["stages"]["joint"]["epochs"]):
+        raise JaxwirError("stages.codec.epochs and stages.joint.epochs are both 0, so the codec would never be trained")
+    settings["train_snr_db"] = list(snr.interval(settings["train_snr_db"]))
+
+
+_E2E: dict[str, Rule] = {
+    "augment.cutmix": _between(float, 0, 1),
+    "cut": _between(int, 1),
+    "symbols": _between(int, 1, MOST_SYMBOLS),
+    "train_snr_db": (object, snr.interval, ""),
+    "sweep.snr_db": (object, snr.points, ""),
+    "sweep.draws": _between(int, 1, 1000),
+    "sweep.estimator": _one_of("auto", "draw"),
+}
+
+_POLICY_STAGES = ("policy_image", "policy_gain", "policy_joint")
+
+
+def _complete_uav(settings: Settings) -> None:
+    size, link, stages = settings["data"]["image_size"], settings["link"], settings["stages"]
+    for field, divisor in (("grid", settings["grid"]), ("sensing.cell", settings["sensing"]["cell"])):
+        if size % divisor:
+            step = math.lcm(settings["grid"], settings["sensing"]["cell"])
+            nearest = max(round(size / step), -(-16 // step)) * step
+            raise JaxwirError(f"{field}={divisor} does not divide data.image_size={size}; {nearest} would do")
+    if settings["policy"]["image_size"] > size:
+        raise JaxwirError(f"policy.image_size={settings['policy']['image_size']} is over data.image_size={size}")
+    if link["nearest"] > link["farthest"]:
+        raise JaxwirError(f"link.nearest={link['nearest']} is beyond link.farthest={link['farthest']}")
+    if not stages["classifier"]["epochs"]:
+        raise JaxwirError("stages.classifier.epochs is 0, so the classifier would never learn the classes")
+    if not any(stages[name]["epochs"] for name in _POLICY_STAGES):
+        raise JaxwirError("all three policy stages have 0 epochs, so the policy would never be trained")
+    link["gains_db"] = snr.gains(link["gains_db"])
+
+
+_UAV: dict[str, Rule] = {
+    "data.image_size": _between(int, 16, 1024),
+    "augment.rotate": _FLAG,
+    "grid": _between(int, 2, 8),
+    "sensing.rate": _between(float, 0.001, 1),
+    "sensing.other_rates": _list_of(float, 0.001, 1, MOST_RATES),
+    "sensing.cell": _between(int, 2, 32),
+    "sensing.bits": _between(int, 1, 16),
+    "sensing.stages": _between(int, 1, 64),
+    "sensing.width": _between(int, 1, 256),
+    "policy.image_size": _between(int, 8, 1024),
+    "policy.units": _list_of(int, 1, 64, 6),
+    "policy.width": _between(int, 1, 512),
+    "policy.per_block": _FLAG,
+    "pretrained.classifier": _WEIGHTS,
+    "pretrained.policy": _WEIGHTS,
+    "link.bandwidth_hz": _between(float, 1),
+    "link.snr_at_0_db": _between(float, -100, 100),
+    "link.gains_db": (object, snr.gains, ""),
+    "link.train_on": _one_of("states", "fading"),
+    "link.nearest": _between(float, 0.001, 1000),
+    "link.farthest": _between(float, 0.001, 1000),
+    "link.path_loss_exponent": _between(float, 0, 6),
+    "reinforce.samples": _between(int, 1, 64),
+    "reinforce.entropy": _between(float, 0),
+    "reinforce.temperature": _between(float, 0),
+    "sweep.gain_db": (object, snr.gains, ""),
+    "sweep.budgets": _list_of(int, 1, 64, 64),
+}
+
+SCHEMAS = {
+    "e2e": _schema(_E2E, ("backbone", "codec", "channel"), ("backbone", "codec", "joint"), _complete_e2e),
+    "uav": _schema(
+        _UAV, ("classifier", "reward"), ("sensing", "rates", "classifier", *_POLICY_STAGES, "finetune"), _complete_uav
+    ),
+}

@@ -1,0 +1,1 @@
+"""A split classifier with a learned codec, over a fading channel."""

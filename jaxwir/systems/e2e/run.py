@@ -1,0 +1,119 @@
+"""A trained e2e run: sweeps over SNR, and its two halves."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from jaxwir import config, progress, snr, sweep, trained
+from jaxwir.channels import Link
+from jaxwir.errors import JaxwirError
+from jaxwir.inference import Frozen
+from jaxwir.report.e2e import rows as e2e_rows
+from jaxwir.systems.e2e import assembly, evaluation
+from jaxwir.systems.e2e.model import SplitClassifier
+from jaxwir.trained import Data, Pictures
+
+
+class Prediction(NamedTuple):
+    """For each image: the likeliest class, and every class's probability in the order of `Run.classes`."""
+
+    labels: list[str]
+    probabilities: np.ndarray
+
+
+def _transmit(model: SplitClassifier, _rows: Array, pixels: Array) -> Array:
+    return model.transmit(pixels)
+
+
+def _receive(model: SplitClassifier, _rows: Array, symbols: Array) -> Array:
+    return jax.nn.softmax(model.receive(symbols))
+
+
+def _send(model: SplitClassifier, link: Link, rows: Array, pixels: Array, snr_db: Array, seed: Array) -> PyTree:
+    received = link(sweep.noise_keys(seed, rows, 0), model.transmit(pixels), snr_db.repeat(len(rows)))
+    return _receive(model, rows, received)
+
+
+class Run(trained.Run):
+    Assembly = assembly.Assembly
+    Row = e2e_rows.Row
+
+    @functools.cached_property
+    def _unsplit(self) -> Frozen | None:
+        return self._frozen("backbone") if self._stages[0].name == "backbone" else None
+
+    def _channel(self, changes: str | Mapping[str, Any] | None) -> config.Settings:
+        changes = {"name": changes} if isinstance(changes, str) else changes or {}
+        changed = config.override(self.config, {f"channel.{option}": value for option, value in changes.items()})
+        return config.with_defaults(config.check(changed))["channel"]
+
+    def is_swept(self) -> bool:
+        channel, options = self._channel(None), self.config["sweep"]
+        estimator = evaluation.estimator_title(assembly.link(channel), options["estimator"])
+        wanted = "e2e", evaluation.channel_title(channel), "test", options["draws"], estimator
+        done = {r.snr_db for r in self.results if (r.scheme, r.channel, r.split, r.draws, r.estimator) == wanted}
+        return done.issuperset(snr.points(options["snr_db"]))
+
+    def sweep(
+        self,
+        snr_db: snr.Snrs | None = None,
+        *,
+        draws: int | None = None,
+        estimator: str | None = None,
+        channel: str | Mapping[str, Any] | None = None,
+        split: str = "test",
+        data: Data | None = None,
+        baselines: bool = True,
+        save: bool = True,
+    ) -> list[e2e_rows.Row]:
+        """Accuracy at each SNR. With `save`, the rows join `results.csv` and the report is written again.
+
+        `channel` changes the channel: a name, or a dictionary of a name and options. `data` says where
+        the run's own data is now. Arguments left out come from the config.
+        """
+        options = self._sweep_options(draws=draws, estimator=estimator)
+        points = snr.points(options["snr_db"] if snr_db is None else snr_db)
+        job = evaluation.Evaluation(
+            self._assembly, self._channel(channel), points, options["draws"], options["estimator"]
+        )
+        path = self._folder.results
+
+        def measure() -> dict[Path, list[e2e_rows.Row]]:
+            examples = self._examples(data, split)
+            work = f"{len(points):,} SNRs over {len(examples):,} {split} images, in {job.passes:,} passes"
+            progress.say(f"sweep: {work}; compiling")
+            rows = job.system(self._model, examples, split)
+            return {path: rows + job.baselines(self._unsplit, examples, split) if baselines and self._unsplit else rows}
+
+        return (self._save(measure, {path: self.Row}) if save else measure())[path]
+
+    def _prediction(self, probabilities: np.ndarray) -> Prediction:
+        return Prediction(self._labels(probabilities), probabilities)
+
+    def predict(
+        self, pictures: Pictures, snr_db: float = 20.0, *, channel: str | Mapping[str, Any] | None = None, seed: int = 0
+    ) -> Prediction:
+        """Send each picture once through the whole system. Pictures are image files, or an array of images."""
+        config.check(self.config | {"seed": seed})
+        level, *more = snr.points(snr_db)
+        if more:
+            raise JaxwirError("predict takes one SNR; sweep takes a list")
+        link, pixels = assembly.link(self._channel(channel)), self._pixels(pictures)
+        shared = np.float32(level), np.uint32(seed)
+        return self._prediction(self._model.collect(_send, (pixels,), *shared, static=(link,), title="predict"))
+
+    def transmit(self, pictures: Pictures) -> np.ndarray:
+        """The device half: complex symbols of mean power 1, one row for each picture."""
+        return self._model.collect(_transmit, (self._pixels(pictures),), title="transmit")
+
+    def receive(self, symbols: np.ndarray) -> Prediction:
+        """The server half, on equalised symbols."""
+        symbols, count = np.atleast_2d(np.asarray(symbols, np.complex64)), self._assembly.data_symbols
+        if symbols.shape[1:] != (count,) or not symbols.size or not np.isfinite(symbols).all():
+            raise JaxwirError(f"receive takes {count} finite symbols for each image, but got shape {symbols.shape}")
+        return self._prediction(self._model.collect(_receive, (symbols,), title="receive"))

@@ -1,0 +1,115 @@
+"""From checked settings to the drone system's model, link and stages."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from jaxwir import devices, plugins, pure
+from jaxwir.config import Settings
+from jaxwir.data.batches import Augment
+from jaxwir.data.dataset import Dataset
+from jaxwir.errors import JaxwirError
+from jaxwir.nn import pretrained, sensing
+from jaxwir.nn.policy import Policy
+from jaxwir.nn.resnet import ResNet
+from jaxwir.optimizers import Recipe
+from jaxwir.steps import Stage
+from jaxwir.systems.uav import objectives
+from jaxwir.systems.uav.model import Drone, Layout, standardise
+from jaxwir.uplink import Uplink
+
+_PROBE_BATCH = 2
+_PRETRAINING_VALUES = 2**25
+
+
+@dataclasses.dataclass(frozen=True)
+class Assembly:
+    """Builds the model that the settings describe, for this many classes."""
+
+    settings: Settings
+    classes: int
+
+    @property
+    def link(self) -> Uplink:
+        return Uplink(**dict(plugins.hashable(self.settings["link"])))
+
+    @property
+    def measurements(self) -> int:
+        return sensing.measurements(self.settings["sensing"]["cell"], self.settings["sensing"]["rate"])
+
+    @property
+    def layout(self) -> Layout:
+        size, own = self.settings["data"]["image_size"], self.settings["sensing"]
+        return Layout(size, self.settings["grid"], own["cell"], self.measurements * own["bits"])
+
+    @property
+    def other_rates(self) -> list[float]:
+        return sorted(set(self.settings["sensing"]["other_rates"]) - {self.settings["sensing"]["rate"]})
+
+    def _classifier(self, rngs: nnx.Rngs) -> Any:
+        section, dtype = self.settings["classifier"], devices.compute_dtype(self.settings["precision"])
+        classifier = plugins.build("classifier", section, classes=self.classes, dtype=dtype, rngs=rngs)
+        if not isinstance(classifier, nnx.Module):
+            raise JaxwirError(f"the classifier {section['name']} must be an nnx.Module")
+        if self.settings["pretrained"]["classifier"] and not isinstance(classifier, ResNet):
+            raise JaxwirError(f"pretrained.classifier is for the built-in ResNet; with {section['name']}, set it empty")
+        return classifier
+
+    def _policy(self, rngs: nnx.Rngs) -> Policy:
+        span_db, dtype = (self.link.gains_db[0], self.link.gains_db[-1]), self.settings["precision"]
+        options = {"grid": self.settings["grid"], "span_db": span_db, "dtype": devices.compute_dtype(dtype)}
+        return Policy(**self.settings["policy"], **options, rngs=rngs)
+
+    def _build(self) -> Drone:
+        rngs, dtype = nnx.Rngs(self.settings["seed"]), devices.compute_dtype(self.settings["precision"])
+        classifier, policy = self._classifier(rngs.fork()), self._policy(rngs.fork())
+        options = {name: self.settings["sensing"][name] for name in ("cell", "bits", "stages", "width")}
+        rates = self.settings["sensing"]["rate"], *self.other_rates
+        own, *others = (sensing.Sensing(rate=rate, **options, dtype=dtype, rngs=rngs) for rate in rates)
+        return Drone(self.settings["data"]["image_size"], self.settings["grid"], own, others, policy, classifier)
+
+    def builder(self) -> Callable[[], Drone]:
+        return self._build
+
+    def objective(self) -> objectives.Reinforce:
+        reward, options = plugins.load("reward", self.settings["reward"])
+        return objectives.Reinforce(self.link, reward, plugins.hashable(options), **self.settings["reinforce"])
+
+    def check(self) -> None:
+        objective, side = self.objective(), self.settings["data"]["image_size"]
+        classifier, reward = (f"the {kind} {self.settings[kind]['name']}" for kind in ("classifier", "reward"))
+
+        def probe() -> None:
+            self._policy(nnx.Rngs(0))
+            with plugins.blamed_on(classifier):
+                logits = self._classifier(nnx.Rngs(0))(jnp.zeros((_PROBE_BATCH, side, side, 3)))
+            pure.expect(classifier, logits, (_PROBE_BATCH, self.classes))
+            with plugins.blamed_on(reward):
+                ones = jnp.ones((_PROBE_BATCH, 1, 2))
+                pure.expect(reward, objective.reward(ones, ones, **dict(objective.reward_options)), ones.shape)
+
+        jax.eval_shape(probe)
+
+    def first_weights(self, data: Dataset) -> pure.Weights:
+        """Random or pretrained networks, and sampling kernels pre-trained on an even sample of the training images."""
+        sources = {part: source for part, source in self.settings["pretrained"].items() if source}
+        arrays = {part: pretrained.read(source) for part, source in sources.items()}
+        model = self._build()  # eagerly: most layers share a shape, so that compiles far less than one program
+        for part, source in sources.items():
+            pretrained.load(model.policy.image if part == "policy" else model.classifier.trunk, arrays[part], source)
+        sample = data.train.images[:: max(data.train.images.size // _PRETRAINING_VALUES, 1)]
+        directions = sensing.principal_directions(standardise(sample), self.settings["sensing"]["cell"])
+        for each in (model.sensing, *model.rates):
+            each.sampler.pretrain(directions)
+        return jax.device_get(pure.split(model)[1])
+
+    def stages(self) -> list[Stage]:
+        recipes = {name: Recipe(**fields) for name, fields in self.settings["stages"].items()}
+        return objectives.stages(recipes, self.objective(), self.settings["label_smoothing"], bool(self.other_rates))
+
+    def augment(self) -> Augment:
+        return Augment(**self.settings["augment"], border="reflect")  # black borders would look like content

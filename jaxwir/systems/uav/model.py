@@ -1,0 +1,84 @@
+"""Kang, Song, Guo, Qin and Yu (arXiv 2112.10948): a drone sends the blocks that a server's classifier needs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int, UInt8
+
+from jaxwir.nn import ops
+from jaxwir.nn.policy import BlockLogits, Gains, Policy, overlaps
+from jaxwir.nn.sensing import PEAK_BITS, Code, Sensing
+
+Images = UInt8[Array, "batch size size 3"]
+Masks = Bool[Array, "*lead blocks"]
+"""The chosen blocks, row by row."""
+
+# ImageNet's, which pretrained weights expect. An unsent pixel is zero, and so has the mean's colour.
+PIXEL_MEAN = np.float32([0.485, 0.456, 0.406]) * 255
+PIXEL_STD = np.float32([0.229, 0.224, 0.225]) * 255
+
+
+def standardise(images: Images | np.ndarray) -> Any:
+    return (images - PIXEL_MEAN) / PIXEL_STD
+
+
+def to_pixels(x: ops.Maps) -> Images:
+    return jnp.rint(x * PIXEL_STD + PIXEL_MEAN).clip(0, 255).astype(jnp.uint8)
+
+
+class Layout:
+    """Where the blocks and the sensing cells lie. Its methods take NumPy and JAX arrays alike."""
+
+    def __init__(self, size: int, grid: int, cell: int, bits_per_cell: int) -> None:
+        self.grid, self.side, self._bits_per_cell = grid, size // cell, bits_per_cell
+        touches = overlaps(grid, self.side).T > 0
+        self._touches = np.kron(touches, touches).astype(np.float32)
+
+    def cells(self, masks: Masks | np.ndarray) -> Any:
+        """The cells to send: all that a chosen block touches, which is more than its area if they do not tile it."""
+        return (masks @ self._touches > 0).reshape(*masks.shape[:-1], self.side, self.side)
+
+    def bits(self, masks: Masks | np.ndarray) -> Any:
+        """The whole message: the mask, the quantiser's range, and the cells."""
+        return self.grid**2 + PEAK_BITS + self._bits_per_cell * self.cells(masks).sum((-2, -1))
+
+
+class Drone(nnx.Module):
+    """The drone runs `choose` and `transmit`, and the server `receive`. `rates` only show sensing at other rates."""
+
+    def __init__(
+        self, size: int, grid: int, sensing: Sensing, rates: Sequence[Sensing], policy: Policy, classifier: Any
+    ) -> None:
+        self.sensing, self.rates, self.policy, self.classifier = sensing, nnx.List(rates), policy, classifier
+        self.size, self.grid = size, grid
+
+    def parts(self) -> dict[str, Any]:
+        policy = {f"policy.{name}": getattr(self.policy, name) for name in ("image", "gain", "joint")}
+        return {"sensing": self.sensing, "rates": self.rates, "classifier": self.classifier, **policy}
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.size, self.grid, self.sensing.sampler.cell, self.sensing.bits_per_cell)
+
+    def choose(self, images: Images, gain_db: Gains) -> BlockLogits:
+        return self.policy(standardise(images), gain_db)
+
+    def transmit(self, images: Images, masks: Masks) -> Code:
+        return self.sensing.encode(standardise(images), self.layout.cells(masks))
+
+    def receive(self, code: Code) -> Float[Array, "batch classes"]:
+        return self.classifier(self.sensing.decode(code)).astype(jnp.float32)
+
+    def try_all(self, images: Images, masks: Masks) -> Float[Array, "*lead classes"]:
+        """The server's answer to each image under each of its masks, which may have any number of axes."""
+        flat = masks.reshape(-1, masks.shape[-1])
+        logits = self.receive(self.transmit(images.repeat(len(flat) // len(images), 0), flat))
+        return logits.reshape(*masks.shape[:-1], -1)
+
+
+def is_right(logits: Float[Array, "*lead classes"], labels: Int[Array, "*lead"]) -> Bool[Array, "*lead"]:
+    """Ties go to the lower class, and NaN is a miss."""
+    return (logits.argmax(-1) == labels) & ~jnp.isnan(logits).any(-1)
