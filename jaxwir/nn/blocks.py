@@ -24,22 +24,13 @@ KEPT = jax.checkpoint_policies.save_only_these_names("kept")
 Work = Callable[..., PyTree]
 
 
-def _to_bits(tree: PyTree) -> PyTree:
-    """bfloat16 arrays as uint16. To slice or update bfloat16 in a loop, XLA's CPU backend converts all of it."""
-    return jax.tree.map(lambda x: lax.bitcast_convert_type(x, jnp.uint16) if x.dtype == jnp.bfloat16 else x, tree)
-
-
-def _from_bits(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: lax.bitcast_convert_type(x, jnp.bfloat16) if x.dtype == jnp.uint16 else x, tree)
-
-
 @jax.custom_jvp
 def keep(x: Array) -> Array:
     """x, marked to be stored under the `KEPT` policy."""
     return x
 
 
-keep.defjvp(lambda xs, tangents: (_from_bits(checkpoint_name(_to_bits(xs[0]), "kept")), tangents[0]))
+keep.defjvp(lambda xs, tangents: (ops.from_bits(checkpoint_name(ops.to_bits(xs[0]), "kept")), tangents[0]))
 
 
 def _loop(step: Work, weights: PyTree, per_image: tuple, *, summed: bool) -> tuple[PyTree, PyTree]:
@@ -56,8 +47,8 @@ def _loop(step: Work, weights: PyTree, per_image: tuple, *, summed: bool) -> tup
 
     def on_one_device(weights: PyTree, per_image: tuple) -> tuple[PyTree, PyTree]:
         def body(total: PyTree, block: tuple) -> tuple[PyTree, PyTree]:
-            summand, result = step(weights, *_from_bits(block))
-            return jax.tree.map(jnp.add, total, summand), _to_bits(result)
+            summand, result = step(weights, *ops.from_bits(block))
+            return jax.tree.map(jnp.add, total, summand), ops.to_bits(result)
 
         blocks = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), per_image)
         total, results = lax.scan(body, jax.tree.map(jnp.zeros_like, weights) if summed else None, blocks)
@@ -66,8 +57,8 @@ def _loop(step: Work, weights: PyTree, per_image: tuple, *, summed: bool) -> tup
     if axes:
         specs = PartitionSpec(), PartitionSpec(axes)
         on_one_device = jax.shard_map(on_one_device, in_specs=specs, out_specs=specs, check_vma=False)
-    total, results = on_one_device(weights, _to_bits(per_image))
-    return total, _from_bits(results)
+    total, results = on_one_device(weights, ops.to_bits(per_image))
+    return total, ops.from_bits(results)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

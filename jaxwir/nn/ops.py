@@ -15,8 +15,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from jaxwir.nn import winograd
 
@@ -36,6 +37,24 @@ def as_defined() -> AbstractContextManager:
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu" and not _AS_DEFINED.value
+
+
+def to_bits(tree: PyTree) -> PyTree:
+    """bfloat16 arrays as uint16. To slice or update bfloat16 in a loop, XLA's CPU backend converts all of it."""
+    return jax.tree.map(lambda x: lax.bitcast_convert_type(x, jnp.uint16) if x.dtype == jnp.bfloat16 else x, tree)
+
+
+def from_bits(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: lax.bitcast_convert_type(x, jnp.bfloat16) if x.dtype == jnp.uint16 else x, tree)
+
+
+@jax.custom_jvp
+def written(x: Array) -> Array:
+    """x, which XLA must write out. On a CPU it would otherwise compute x again inside each of its readers."""
+    return set_xla_metadata(jax.jit(lax.optimization_barrier)(x), inlineable="false") if on_cpu() else x
+
+
+written.defjvp(lambda xs, tangents: (written(*xs), tangents[0]))
 
 
 def _product(a: Array, b: Array, dtype: DTypeLike) -> Array:
@@ -129,6 +148,27 @@ def conv(x: Maps, kernel: Array, stride: int, dtype: DTypeLike) -> Maps:
     return padded_conv(x, kernel, stride, ((len(kernel) - 1) // 2, len(kernel) // 2), dtype)
 
 
+def _taps(x: Maps, size: int, stride: int) -> list[Maps]:
+    """What each tap of a kernel reads."""
+    height, width = (side - size + 1 for side in x.shape[1:3])
+    return [
+        lax.slice(x, (0, i, j, 0), (len(x), i + height, j + width, x.shape[-1]), (1, stride, stride, 1))
+        for i, j in np.ndindex(size, size)
+    ]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
+def _columns(x: Maps, size: int, stride: int, dtype: DTypeLike) -> Maps:
+    """im2col. Each value is rounded once, before it is copied."""
+    taps = _taps(written(to_bits(x.astype(dtype))), size, stride)
+    return from_bits(jnp.concatenate(taps, axis=-1)).astype(jnp.float32)
+
+
+@_columns.defjvp
+def _columns_tangent(size: int, stride: int, dtype: DTypeLike, xs: tuple, tangents: tuple) -> tuple[Maps, Maps]:
+    return _columns(*xs, size, stride, dtype), jnp.concatenate(_taps(*tangents, size, stride), axis=-1)
+
+
 def padded_conv(x: Maps, kernel: Array, stride: int, padding: tuple[int, int], dtype: DTypeLike) -> Maps:
     """Convolve with a square HWIO kernel, after adding this many zeros before and after each axis."""
     if not on_cpu():
@@ -139,17 +179,11 @@ def padded_conv(x: Maps, kernel: Array, stride: int, padding: tuple[int, int], d
         return y.astype(jnp.float32)
     size, _, inputs, outputs = kernel.shape
     x = jnp.pad(x, ((0, 0), padding, padding, (0, 0)))
-    height, width = (side - size + 1 for side in x.shape[1:3])
-
-    def tap(maps: Maps, i: int, j: int) -> Maps:
-        return lax.slice(maps, (0, i, j, 0), (len(x), i + height, j + width, maps.shape[-1]), (1, stride, stride, 1))
-
     if stride == 1 and 4 * outputs <= inputs:  # the products are then smaller than the input's copies would be
         products = matmul(x, kernel.transpose(2, 0, 1, 3).reshape(inputs, -1), dtype)
         parts = jnp.split(products, size * size, axis=-1)
-        return functools.reduce(jnp.add, (tap(parts[i * size + j], i, j) for i, j in np.ndindex(size, size)))
-    taps = [tap(x, i, j) for i, j in np.ndindex(size, size)]
-    return matmul(jnp.concatenate(taps, axis=-1), kernel.reshape(-1, outputs), dtype)
+        return functools.reduce(jnp.add, (_taps(part, size, 1)[index] for index, part in enumerate(parts)))
+    return matmul(_columns(x.astype(jnp.float32), size, stride, dtype), kernel.reshape(-1, outputs), dtype)
 
 
 def pool(x: Maps, dtype: DTypeLike) -> Float[Array, "batch channels"]:

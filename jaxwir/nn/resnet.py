@@ -105,7 +105,7 @@ def _run_level(units: Sequence[list[Folded]], x: ops.Maps) -> ops.Maps:
     dtype = x.dtype
     for first, second, *shortcut in units:
         y = second(jax.nn.relu(first(x, 2 if shortcut else 1)))
-        x = jax.nn.relu(y + (shortcut[0](x, 2) if shortcut else x))
+        x = ops.written(jax.nn.relu(y + (shortcut[0](x, 2) if shortcut else x)))
     return x.astype(dtype)
 
 
