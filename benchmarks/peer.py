@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch._dynamo
 import torch._inductor.config
 from torch import Tensor
 from torch.nn import functional
@@ -16,6 +17,7 @@ from benchmarks.twin import Twin, rayleigh
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 torch.backends.cudnn.benchmark = True
+torch._dynamo.config.recompile_limit = 64
 torch.set_float32_matmul_precision("high" if DEVICE.type == "cuda" else "highest")
 
 if platform.libc_ver()[0] == "glibc":
