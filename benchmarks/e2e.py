@@ -15,11 +15,12 @@ from benchmarks import peer
 from benchmarks.peer import Form
 from benchmarks.timing import Prepared, Result, Work, Worker, race, seconds
 from benchmarks.twin import Twin
-from jaxwir import assembly, config, devices, progress, pure, sweep, train
+from jaxwir import config, devices, progress, pure, sweep, train
 from jaxwir.data.batches import Augment, Feed
 from jaxwir.data.dataset import Split
 from jaxwir.nn.layers import BatchNorm
 from jaxwir.steps import Stepper
+from jaxwir.systems.e2e import assembly
 
 CASES = ("infer", "sweep", "train")
 CLASSES = 100
@@ -75,7 +76,7 @@ class Bench:
         self.weights: pure.Weights = {}
 
     def initialise(self) -> None:
-        self.weights = _calibrated(self.blueprint(), assembly.initialise(self._builder()), self.images[:32])
+        self.weights = _calibrated(self.blueprint(), pure.initialise(self._builder()), self.images[:32])
 
     def _builder(self, **changes: str) -> Callable:
         return assembly.Assembly(self.settings | changes, CLASSES).builder((128,) * 3, (74,) * 3)
@@ -119,7 +120,7 @@ class Bench:
 
     def our_train(self, batch: int) -> Prepared:
         """The trainer's own steps, shuffling and augmentation included, and the time that compiling them took."""
-        stage, mesh = assembly.stages(self.settings)[0], devices.mesh_for(batch)
+        stage, mesh = assembly.Assembly(self.settings, CLASSES).stages()[0], devices.mesh_for(batch)
         stage = dataclasses.replace(stage, recipe=dataclasses.replace(stage.recipe, batch_size=batch))
         feed = Feed(Split(self.images, self.labels, self.labels), batch, (0,), mesh)
         key = jax.device_put(jax.random.key(0), devices.replicated(mesh))

@@ -11,8 +11,8 @@ import numpy as np
 
 import jaxwir
 from jaxwir import pure, sweep, train
-from jaxwir.systems.e2e import assembly
 from jaxwir.data import sources
+from jaxwir.systems.e2e import assembly
 
 SNR_DB, DRAWS = np.arange(26.0), 10
 

@@ -6,6 +6,7 @@ docs/benchmarks.md gives the method and the results.
 """
 
 import argparse
+import functools
 import json
 import os
 import sys
@@ -18,12 +19,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import jax
 import torch
 
-from benchmarks import e2e, peer
+from benchmarks import e2e, peer, uav
 from benchmarks.timing import Result
 from jaxwir import devices
-
-GROUPS = (e2e,)
-"""Modules with the names of their `CASES`, and `run(cases, size, parallel=...)`, which yields results."""
 
 
 def _line(result: Result) -> str:
@@ -33,7 +31,7 @@ def _line(result: Result) -> str:
 
 
 def main() -> None:
-    names = [name for group in GROUPS for name in group.CASES]
+    names = [*e2e.CASES, *uav.CASES]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", default="", help=f"run the cases that start with this: {', '.join(names)}")
     parser.add_argument("--json", type=Path, help="write the results to this file")
@@ -46,6 +44,7 @@ def main() -> None:
         default=peer.DEVICE.type != "cpu",
         help="compile every side at once, each in its own process, and then race (default: on a GPU)",
     )
+    parser.add_argument("--run", help="a uav workdir, whose weights and test images replace its preset's random ones")
     args = parser.parse_args()
     chosen = [name for name in names if name.startswith(args.only) or args.only.startswith(name)]
     if not chosen:
@@ -58,9 +57,9 @@ def main() -> None:
         parser.error("the peer uses one GPU; set CUDA_VISIBLE_DEVICES to one")
     print(f"jax {jax.__version__}, torch {torch.__version__}, {jax.device_count()} x {jax.devices()[0].device_kind}")
     size, results = args.size or ("cpu" if peer.DEVICE.type == "cpu" else "accelerator"), []
-    for group in GROUPS:
-        cases = [name for name in group.CASES if name in chosen]
-        for result in group.run(cases, size, parallel=args.parallel) if cases else ():
+    for own, run in ((e2e.CASES, e2e.run), (uav.CASES, functools.partial(uav.run, trained=args.run))):
+        cases = [name for name in own if name in chosen]
+        for result in run(cases, size, parallel=args.parallel) if cases else ():
             results.append(result)
             print(_line(result), flush=True)
             if args.json:

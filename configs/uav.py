@@ -100,7 +100,7 @@ def quick() -> ConfigDict:
     config.classifier.update(units=[1, 1], width=24)
     config.policy.update(image_size=16, units=[1], width=16)
     config.pretrained = {"classifier": "", "policy": ""}
-    config.reward.decay = 10.0
+    config.reward.decay = 25.0
     config.sweep.budgets = [1, 2, 4, 16]
     config.stages = {
         "sensing": stage(0.4, 8, "muon", 0.02, 0.0),

@@ -74,9 +74,7 @@ def _predict(args: argparse.Namespace) -> None:
             print(f"{record['path']}:", ", ".join(f"{c['label']} ({c['probability']:.1%})" for c in record["top"]))
             if "mask" in record:
                 grid = "/".join("".join(".#"[sent] for sent in line) for line in record["mask"])
-                print(
-                    f"  blocks: {record['blocks']} ({grid}), bits: {record['bits']:,}, latency: {record['latency_s']:.4g} s"
-                )
+                print("  blocks: {blocks} ({0}), bits: {bits:,}, latency: {latency_s:.4g} s".format(grid, **record))
     if faults:
         raise JaxwirError(f"cannot read {'; '.join(faults)}")
 

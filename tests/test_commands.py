@@ -13,10 +13,10 @@ from PIL import Image
 from support import CLASSES, ROOT, patterns, refusal, tiny_config
 
 import jaxwir
-from jaxwir import config
-from jaxwir.systems.e2e import assembly
+from jaxwir import config, pure
 from jaxwir.main import main
 from jaxwir.report import results
+from jaxwir.systems.e2e import assembly
 
 
 def rows_of(path):

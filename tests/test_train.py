@@ -12,11 +12,11 @@ from support import patterns, refusal, start, tiny_config, tiny_flags
 
 import jaxwir
 from jaxwir import checkpoint, config, devices, optimizers, pure, steps
-from jaxwir.systems.e2e import assembly
 from jaxwir.data import sources
 from jaxwir.data.batches import Augment, Batch, Feed
 from jaxwir.optimizers import Recipe
 from jaxwir.report import results
+from jaxwir.systems.e2e import assembly
 from jaxwir.workdir import Workdir
 
 
@@ -31,7 +31,9 @@ def one_step(shared, mesh, room=None):
     settings = config.check(tiny_config({"stages.joint.optimizer": "sgd", "stages.joint.learning_rate": 0.1}))
     blueprint = pure.outline(assembly.Assembly(settings, 7).builder())[0]
     weights = jaxwir.open_run(shared / "run").weights()
-    stepper = steps.Stepper(blueprint, weights, assembly.Assembly(settings, 2).stages()[-1], 1, 7, Augment(1, True, 0.5), mesh)
+    stepper = steps.Stepper(
+        blueprint, weights, assembly.Assembly(settings, 2).stages()[-1], 1, 7, Augment(1, True, 0.5), mesh
+    )
     window, key = Feed(sources.load(patterns(), 8).train, 16, (0,), mesh, room).window(0), jax.random.key(0)
     stepper.compile(window, key)
     before = stepper.state

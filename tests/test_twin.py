@@ -12,8 +12,8 @@ from support import ROOT
 
 import jaxwir
 from jaxwir import channels, config, devices, pure, train
-from jaxwir.systems.e2e import assembly
 from jaxwir.nn import ops
+from jaxwir.systems.e2e import assembly
 
 torch = pytest.importorskip("torch", reason="needs the peer extra")
 

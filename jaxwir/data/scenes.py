@@ -1,7 +1,7 @@
 """Synthetic scenes made from the embedded sample, in which the informative blocks are known.
 
 A scene is a 4x4 grid over a mottled ground. A few blocks each hold another item of the scene's
-class, so each one adds evidence. As many hold bright decoys, which say nothing.
+class, so each one adds evidence. As many hold decoys: items of any class, as bright but in another colour.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ TITLE = "synthetic scenes composed from the embedded Fashion-MNIST sample"
 GRID = 4
 PLANTED = 4
 COUNTS = {"train": 5000, "test": 500}
-_GROUND, _ITEM, _DECOY = np.float32([[70, 100, 60], [255, 240, 225], [60, 170, 255]])
+_GROUND, _ITEM, _DECOY = np.float32([[70, 100, 60], [255, 220, 140], [140, 220, 255]])
 
 
 class Scenes(NamedTuple):

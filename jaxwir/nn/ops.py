@@ -25,6 +25,7 @@ Maps = Float[Array, "batch height width channels"]
 
 # Below this many input channels, Winograd's transforms cost more than the products they save.
 _WINOGRAD_MIN_CHANNELS = 8
+_STRIP = 16
 
 # A user context is part of the key of JAX's tracing cache, so the two forms never mix.
 _AS_DEFINED = jax.make_user_context(False)
@@ -66,11 +67,21 @@ def _row_major(x: Array) -> Array:
     return lax.optimization_barrier(x.reshape(*x.shape[:-2], -1)).reshape(x.shape) if on_cpu() else x
 
 
+def _transposed(x: Array) -> Array:
+    """x.mT, written out. A tall matrix goes in strips, since walking down its columns would miss the cache."""
+    *lead, rows, columns = x.shape
+    if not on_cpu() or rows % _STRIP or rows * columns < 2**16:
+        return _row_major(x.mT)
+    strips = written(_row_major(x.reshape(*lead, rows // _STRIP, _STRIP, columns).mT))
+    return _row_major(strips.swapaxes(-3, -2).reshape(*lead, columns, rows))
+
+
 def _inner_products(a: Float[Array, "*lead rows k"], b: Float[Array, "*lead rows n"], dtype: DTypeLike) -> Array:
-    """aᵀb, the shape of every kernel's gradient. The narrower operand is the one transposed."""
-    if a.shape[-1] > b.shape[-1]:
+    """aᵀb, the shape of every kernel's gradient. It is found as (bᵀa)ᵀ if that transposes fewer values."""
+    (rows, k), n = a.shape[-2:], b.shape[-1]
+    if rows * k > (rows + k) * n:
         return _inner_products(b, a, dtype).mT
-    return _row_major(_product(_row_major(a.mT), b, dtype))
+    return _row_major(_product(_transposed(a), b, dtype))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -82,7 +93,7 @@ def matmul(x: Float[Array, "*lead k"], kernel: Float[Array, "k n"], dtype: DType
 def _matmul_backward(dtype: DTypeLike, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
     x, kernel = saved
     kernel_grad = _inner_products(x.reshape(-1, x.shape[-1]), grad.reshape(-1, grad.shape[-1]), dtype)
-    return matmul(grad, _row_major(kernel.T), dtype).astype(x.dtype), kernel_grad.astype(kernel.dtype)
+    return matmul(grad, _transposed(kernel), dtype).astype(x.dtype), kernel_grad.astype(kernel.dtype)
 
 
 matmul.defvjp(lambda x, kernel, dtype: (matmul(x, kernel, dtype), (x, kernel)), _matmul_backward)
@@ -112,7 +123,7 @@ def _winograd_backward(dtype: DTypeLike, saved: tuple[Array, Array], grad: Array
     """
     x, kernel = saved
     tiles = winograd.input_tiles(grad)
-    x_grad = winograd.untile(_product(tiles, _row_major(kernel[winograd.MIRROR].mT), dtype), x.shape)
+    x_grad = winograd.untile(_product(tiles, _transposed(kernel[winograd.MIRROR]), dtype), x.shape)
     kernel_grad = _row_major(_product(_row_major(winograd.output_tiles(x)), tiles, dtype))
     return x_grad, kernel_grad[winograd.MIRROR].astype(kernel.dtype)
 

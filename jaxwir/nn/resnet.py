@@ -110,7 +110,7 @@ def _run_level(units: Sequence[list[Folded]], x: ops.Maps) -> ops.Maps:
 
 
 class Trunk(nnx.Module):
-    """A ResNet without its head. Level i has `units[i]` units of `width`·2ⁱ channels, at 1 / 2ⁱ⁺² of the image's size."""
+    """A ResNet without its head. Level i has `units[i]` units of `width`·2ⁱ channels, at stride 2ⁱ⁺²."""
 
     def __init__(self, units: Sequence[int], width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         counts = list(units) if isinstance(units, Sequence) else []

@@ -15,7 +15,7 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, UInt
 
-from jaxwir.nn import ops
+from jaxwir.nn import ops, tiles
 from jaxwir.nn.blocks import blockwise
 
 Measurements = Float[Array, "batch rows columns measurements"]
@@ -104,9 +104,9 @@ def _paired(kernels: Float[Array, "stages 3 3 k n"]) -> Float[Array, "stages 2 2
 
 
 def _correction(x: ops.Maps, kernels: Sequence[Array], dtype: DTypeLike) -> ops.Maps:
-    """3x3 convolutions with ReLUs between. The input is padded once, by as much as all of them take off."""
-    margin, (height, width) = (len(kernels),) * 2, x.shape[1:3]
-    h = ops.to_cells(jnp.pad(ops.even(x), ((0, 0), margin, margin, (0, 0))), 2)
+    """Unpadded 3x3 convolutions with ReLUs between, each of which takes a pixel off every edge."""
+    height, width = (side - 2 * len(kernels) for side in x.shape[1:3])
+    h = ops.to_cells(ops.even(x), 2)
     for index, kernel in enumerate(kernels):
         h = ops.padded_conv(jax.nn.relu(ops.rounded(h, dtype)) if index else h, kernel, 1, (0, 0), dtype)
     return _CORRECTION * ops.from_cells(h, 2)[:, :height, :width]
@@ -131,17 +131,28 @@ class Reconstructor(nnx.Module):
             nnx.Param(jnp.zeros((stages, 3, 3, width, 3))) for _ in range(2)
         )
 
-    def __call__(self, sampler: Sampler, y: Measurements, sent: Sent) -> ops.Maps:
+    def __call__(self, sampler: Sampler, y: Measurements, sent: Sent, tile: int = 0) -> ops.Maps:
+        """With `tile`, squares of that many cells a side are skipped if none is sent. That has no gradient."""
         cell, dtype = sampler.cell, self.dtype
 
         def work(weights: tuple, x: ops.Maps, y: Measurements, sent: Array) -> ops.Maps:
             (forward, inverse), kernels = weights
-            live = sent.repeat(cell, 1).repeat(cell, 2)
+            apply = tiles.InUse.of(ops.to_cells(sent, tile).any(-1)) if tile else tiles.everywhere
+
+            def live(x: ops.Maps, sent: Array) -> ops.Maps:
+                return x * sent.repeat(cell, 1).repeat(cell, 2)
 
             def stage(x: ops.Maps, kernels: list[Array]) -> tuple[ops.Maps, None]:
-                x = live * (x + _correction(x, kernels[:3], dtype))
-                error = ops.from_cells((y - ops.to_cells(x, cell) @ forward) @ inverse, cell)
-                return x + error + live * _correction(error, kernels[3:], dtype), None
+                def denoise(x: ops.Maps, y: Measurements, sent: Array) -> tuple[ops.Maps, ops.Maps]:
+                    x = live(x[:, 3:-3, 3:-3] + _correction(x, kernels[:3], dtype), sent)
+                    error = ops.from_cells((y - ops.to_cells(x, cell) @ forward) @ inverse, cell)
+                    return x + error, error
+
+                def refine(error: ops.Maps, x: ops.Maps, sent: Array) -> ops.Maps:
+                    return x + live(_correction(error, kernels[3:], dtype), sent)
+
+                x, error = apply(denoise, 3, x, y, sent)
+                return apply(refine, 2, error, x, sent), None
 
             return lax.scan(stage, x, kernels)[0]
 
@@ -168,8 +179,8 @@ class Sensing(nnx.Module):
         y = self.sampler(images)
         return quantise(y, jnp.ones(y.shape[:3], bool) if sent is None else sent, self.bits)
 
-    def decode(self, code: Code) -> ops.Maps:
-        return self.reconstructor(self.sampler, dequantise(code, self.bits), code.sent)
+    def decode(self, code: Code, tile: int = 0) -> ops.Maps:
+        return self.reconstructor(self.sampler, dequantise(code, self.bits), code.sent, tile)
 
     def decode_linearly(self, code: Code) -> ops.Maps:
         return self.sampler.invert(dequantise(code, self.bits))

@@ -21,7 +21,7 @@ def _by_split(rows: Sequence[AnyRow]) -> list[list[AnyRow]]:
 
 
 def _accuracies(columns: Sequence[Sequence[Row | BudgetRow]]) -> list[list[str]]:
-    """For columns that each hold one row for each policy: every policy's accuracy, and the lead over the best of six."""
+    """For columns of one row for each policy: every policy's accuracy, and the lead over the best of six."""
     found = [{row.policy: row for row in column} for column in columns]
     lines = [
         [f"{policy} top-1 %", *(f"{100 * each[policy].top1:.1f}" if policy in each else "" for each in found)]

@@ -34,6 +34,7 @@ class Layout:
 
     def __init__(self, size: int, grid: int, cell: int, bits_per_cell: int) -> None:
         self.grid, self.side, self._bits_per_cell = grid, size // cell, bits_per_cell
+        self.tile = 1 if self.side % grid else self.side // grid  # so many cells a side are always sent together
         touches = overlaps(grid, self.side).T > 0
         self._touches = np.kron(touches, touches).astype(np.float32)
 
@@ -69,8 +70,12 @@ class Drone(nnx.Module):
     def transmit(self, images: Images, masks: Masks) -> Code:
         return self.sensing.encode(standardise(images), self.layout.cells(masks))
 
+    def rebuild(self, code: Code) -> ops.Maps:
+        """The picture that the classifier sees. No work is spent on what was not sent."""
+        return self.sensing.decode(code, self.layout.tile)
+
     def receive(self, code: Code) -> Float[Array, "batch classes"]:
-        return self.classifier(self.sensing.decode(code)).astype(jnp.float32)
+        return self.classifier(self.rebuild(code)).astype(jnp.float32)
 
     def try_all(self, images: Images, masks: Masks) -> Float[Array, "*lead classes"]:
         """The server's answer to each image under each of its masks, which may have any number of axes."""

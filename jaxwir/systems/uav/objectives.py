@@ -73,7 +73,7 @@ class AnyBlocks:
         shares = np.cumsum([others if name == "random" else 1 for name in orders.NAMES]) / (2 * others)
         ranks = orders.ranks(jax.random.split(order_key, count), x, model.grid)
         own = jnp.take_along_axis(ranks, (policy[:, None] >= shares[:-1]).sum(1)[:, None, None], 1)[:, 0]
-        seen = model.sensing.decode(model.transmit(batch.images, own < budget[:, None]))
+        seen = model.rebuild(model.transmit(batch.images, own < budget[:, None]))
 
         blurs = jnp.asarray(whole.blurs(model.layout.bits(np.tri(blocks, dtype=bool)), model.size))[budget - 1]
         blurred = jnp.einsum("bih,bhwc,bjw->bijc", blurs, x, blurs)

@@ -48,8 +48,8 @@ def _send(model: Drone, rows: Array, pixels: Array, gain_db: Array) -> tuple[Arr
 
 
 def _receive(model: Drone, _rows: Array, *fields: Array) -> tuple[Array, Array]:
-    code = Code(*fields)
-    return jax.nn.softmax(model.receive(code)), to_pixels(model.sensing.decode(code))
+    seen = model.rebuild(Code(*fields))
+    return jax.nn.softmax(model.classifier(seen)), to_pixels(seen)
 
 
 def _one_gain(gain_db: float) -> np.float32:

@@ -53,7 +53,7 @@ def survey(model: Frozen, link: Uplink, images: np.ndarray, gains_db: Sequence[f
 
 
 def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For keys shaped (images, ...): the image and the key of each distinct pair, and where each entry is among them."""
+    """For keys shaped (images, ...): each distinct pair's image and key, and where each entry is among the pairs."""
     values, codes = np.unique(keys, return_inverse=True)
     pairs, places = np.unique(
         codes.reshape(len(keys), -1) + len(values) * np.arange(len(keys))[:, None], return_inverse=True

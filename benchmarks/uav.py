@@ -1,0 +1,219 @@
+"""The uav cases: evaluation of all gains and policies, and the REINFORCE update, beside the PyTorch twin."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from torch import Tensor
+
+import jaxwir
+from benchmarks import uav_twin
+from benchmarks.peer import DEVICE, Form
+from benchmarks.timing import Prepared, Result, Worker, race, seconds
+from jaxwir import config, devices, pure, train
+from jaxwir.data import sources
+from jaxwir.data.batches import Feed
+from jaxwir.data.dataset import Split
+from jaxwir.steps import Stepper
+from jaxwir.systems.uav import orders, trials
+from jaxwir.systems.uav.assembly import Assembly
+from jaxwir.systems.uav.model import standardise
+
+CASES = ("uav_evaluate", "uav_update")
+CLASSES = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Size:
+    preset: str
+    images: int  # to evaluate; 0 leaves that case out
+    peer_batches: tuple[int, ...]
+    update_batch: int
+    steps: int
+    rounds: int = 5
+    compile_peer: bool = True
+    overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+_TINY = {"data.image_size": 24, "classifier.width": 8, "classifier.units": [1], "policy.width": 8}
+SIZES = {
+    "cpu": (Size("small", 64, (16, 64), 64, 2, 3), Size("paper", 0, (), 16, 1, 3)),
+    "accelerator": (Size("paper", 256, (256,), 128, 5), Size("fast", 256, (256,), 64, 5)),
+    "tiny": (Size("quick", 4, (4,), 4, 2, 1, False, _TINY),),
+}
+
+
+class Bench:
+    """One model with the same weights on both sides: a trained run's, or random ones on random images."""
+
+    def __init__(self, size: Size, run: str | None) -> None:
+        self.size, count = size, max(size.images, size.update_batch)
+        if run and (trained := jaxwir.open_run(run)).config["name"] == f"uav-{size.preset}":
+            self.settings, self.classes, self.weights = trained.config, len(trained.classes), trained.weights()
+            test = sources.load(**self.settings["data"]).test
+            self.examples = test[np.arange(count) * len(test) // count]
+            return
+        from_scratch = {"pretrained.classifier": "", "pretrained.policy": ""}
+        self.settings = config.check(config.load_config(f"uav:{size.preset}", from_scratch | dict(size.overrides)))
+        random, side, self.classes = np.random.default_rng(0), self.settings["data"]["image_size"], CLASSES
+        labels = random.integers(0, CLASSES, count, np.int32)
+        self.examples = Split(random.integers(0, 256, (count, side, side, 3), np.uint8), labels, labels)
+        self.weights = random_weights(self.parts, random)
+
+    @property
+    def parts(self) -> Assembly:
+        return Assembly(self.settings, self.classes)
+
+    def our_evaluate(self) -> Prepared:
+        model, link = train.frozen(pure.outline(self.parts.builder())[0], self.weights), self.parts.link
+        examples, notes = self.examples[np.arange(self.size.images)], {}
+
+        def work() -> np.ndarray:
+            survey = trials.survey(model, link, examples.images, link.gains_db, 0)
+            masks = survey.with_rivals(survey.masks[:, :-1])
+            return masks, trials.send_blocks(model, examples, masks).mean(0)  # type: ignore[return-value]
+
+        notes["ours_first_s"], (masks, _) = seconds(work), work()
+        notes["distinct"] = float(np.mean([len(np.unique(m.reshape(-1, m.shape[-1]), axis=0)) for m in masks]))
+        return work, notes
+
+    def our_update(self) -> Prepared:
+        """The trainer's own steps in the policy's last phase, shuffling and augmentation included."""
+        batch, (stage,) = self.size.update_batch, (s for s in self.parts.stages() if s.name == "policy_joint")
+        stage = dataclasses.replace(stage, recipe=dataclasses.replace(stage.recipe, batch_size=batch))
+        mesh, blueprint = devices.mesh_for(batch), pure.outline(self.parts.builder())[0]
+        feed, key = Feed(self.examples, batch, (0,), mesh), jax.device_put(jax.random.key(0), devices.replicated(mesh))
+        start = time.perf_counter()
+        stepper = Stepper(blueprint, self.weights, stage, 10**6, self.classes, self.parts.augment(), mesh)
+        stepper.compile(feed.window(0), key)
+
+        def work() -> None:
+            jax.block_until_ready(stepper.advance(feed.window(0), key, 0, self.size.steps))
+
+        return work, {"ours_compile_s": time.perf_counter() - start}
+
+    def _twin(self, form: Form) -> tuple[Any, Any, Tensor]:
+        torch._inductor.config.freezing = True  # it applies only where no gradient is taken
+        server = uav_twin.Server(self.settings, self.weights).round_convs(
+            torch.bfloat16 if form.bfloat16 else torch.float32
+        )
+        parts = uav_twin.Policy(self.settings, self.weights), server.eval().requires_grad_(False)
+        policy, server = (part.to(DEVICE, memory_format=torch.channels_last) for part in parts)  # type: ignore[call-overload]
+        return policy, server, torch.tensor(self.settings["link"]["gains_db"], device=DEVICE)
+
+    def peer_evaluate(self, form: Form) -> Prepared:
+        """The policy runs once for all gains. The six policies' rankings are a gift: ours are timed."""
+        (policy, server, gains), examples = self._twin(form), self.examples[np.arange(self.size.images)]
+        keys = jax.random.split(jax.random.key(0), len(examples))
+        ranks = torch.tensor(
+            np.array(orders.ranks(keys, standardise(examples.images), self.settings["grid"])), device=DEVICE
+        )
+        classify = form.wrap(lambda x, masks: server(uav_twin.standardise(x), masks)[0].argmax(1), frozen=True)
+        policy.eval()
+
+        @torch.inference_mode()
+        def work() -> np.ndarray:
+            images, labels = (torch.as_tensor(x, device=DEVICE) for x in (examples.images, examples.labels))
+            with torch.autocast(DEVICE.type, torch.bfloat16, enabled=form.bfloat16):
+                learned = uav_twin.greedy(policy(uav_twin.standardise(images), gains.expand(len(images), -1)))
+            found = []
+            for own in learned.unbind(1):
+                for masks in (own, *(ranks < own.sum(1)[:, None, None]).unbind(1)):
+                    batches = zip(images.split(form.batch), masks.contiguous().split(form.batch), strict=True)
+                    found.append((torch.cat([classify(*batch).clone() for batch in batches]) == labels).float().mean())
+            return torch.stack(found).cpu().numpy()
+
+        return work, {}
+
+    def peer_update(self, form: Form) -> Prepared:
+        """The peer is spared shuffling and augmentation."""
+        (policy, server, gains), options = self._twin(form), self.settings["reinforce"]
+        images, labels = (
+            torch.as_tensor(x[: form.batch], device=DEVICE) for x in (self.examples.images, self.examples.labels)
+        )
+        optimizer, labels = torch.optim.AdamW(policy.parameters(), 1e-6, weight_decay=0, fused=True), labels.long()
+
+        def play(images: Tensor, labels: Tensor, gain_db: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+            chances = logits.sigmoid().expand(-1, options["samples"], -1)
+            masks = torch.cat([uav_twin.greedy(logits), torch.rand_like(chances) < chances], 1)
+            return masks, uav_twin.rewards(self.settings, server, images, labels, gain_db, masks)
+
+        choose = form.wrap(lambda x, gain_db: policy(uav_twin.standardise(x), gain_db), frozen=False)
+        compiled_play = form.wrap(play, frozen=True)
+
+        def work() -> float:
+            for _ in range(self.size.steps):
+                torch.compiler.cudagraph_mark_step_begin()
+                optimizer.zero_grad()
+                gain_db = gains[torch.randint(len(gains), (form.batch, 1), device=DEVICE)]
+                with torch.autocast(DEVICE.type, torch.bfloat16, enabled=form.bfloat16):
+                    logits = choose(images, gain_db)
+                with torch.no_grad():
+                    masks, rewards = compiled_play(images, labels, gain_db, logits.detach())
+                loss = uav_twin.loss(logits, masks, rewards, options["entropy"])
+                loss.backward()
+                optimizer.step()
+            return loss.item()
+
+        return work, {}
+
+
+def random_weights(parts: Assembly, random: np.random.Generator) -> pure.Weights:
+    """Weights under which every layer matters, and no activation grows without bound."""
+    weights = {}
+    for name, outline in pure.outline(parts.builder())[1].items():
+        values = random.standard_normal(outline.shape, np.float32)
+        if name.endswith("kernel"):
+            fan_in = outline.size // outline.shape[-1] // (outline.shape[0] if outline.ndim == 5 else 1)
+            weights[name] = values / np.float32(fan_in**0.5)
+        else:
+            weights[name] = np.exp(values / 10) if name.endswith(("scale", "var")) else values / 10
+    for name in (name for name in weights if name.endswith("sampler.kernel")):
+        shape, inverse = weights[name].shape, name.replace("kernel", "inverse")
+        kernel = np.linalg.qr(weights[name].reshape(-1, shape[-1]))[0]
+        weights[name], weights[inverse] = kernel.reshape(shape), kernel.T.reshape(weights[inverse].shape)
+    return weights  # type: ignore[return-value]
+
+
+def _warmed(prepare: Callable[..., Prepared], *args: Form) -> Prepared:
+    work, notes = prepare(*args)
+    for _ in range(3 if DEVICE.type == "cuda" else 1):  # a CUDA graph is recorded on a later call
+        work()
+    torch.cuda.empty_cache()
+    return work, notes
+
+
+def _races(cases: Sequence[str], size: str, run: str | None) -> Iterator[tuple[str, int, dict[str, Callable]]]:
+    """Each race's name and rounds, and how to prepare each of its sides."""
+    for own in SIZES[size]:
+        bench = Bench(own, run)
+        for case, ours, theirs, work, batches in (
+            ("uav_evaluate", bench.our_evaluate, bench.peer_evaluate, own.images, own.peer_batches),
+            ("uav_update", bench.our_update, bench.peer_update, f"{own.steps}x{own.update_batch}", [own.update_batch]),
+        ):
+            if case in cases and batches:
+                forms = [Form(False, True, batches[0]), *(Form(True, True, b) for b in batches if own.compile_peer)]
+                sides = {str(form): functools.partial(_warmed, theirs, form) for form in forms}
+                yield f"{case}_{own.preset}_{work}", own.rounds, {"ours": functools.partial(_warmed, ours), **sides}
+
+
+def run(cases: Sequence[str], size: str, *, parallel: bool, trained: str | None = None) -> Iterator[Result]:
+    races = list(_races(cases, size, trained))
+    with contextlib.ExitStack() as stack:
+        workers = {
+            (name, side): stack.enter_context(contextlib.closing(Worker(f"{name}, {side}", prepare)))
+            for name, _, sides in (races if parallel else ())
+            for side, prepare in sides.items()
+        }
+        if failed := [worker.name for worker in workers.values() if not worker.wait()]:
+            raise SystemExit(f"these failed: {'; '.join(failed)}")
+        for name, rounds, sides in races:
+            ready = {s: (workers[name, s], workers[name, s].notes) if parallel else p() for s, p in sides.items()}
+            ours, notes = ready.pop("ours")
+            yield race(name, ours, {side: work for side, (work, _) in ready.items()}, rounds, **notes)

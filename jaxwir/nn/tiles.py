@@ -1,0 +1,61 @@
+"""Local work on images that are mostly empty, done only on the tiles that hold something."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, PyTree
+
+from jaxwir.nn import ops
+
+_CPU_PIXELS = 1024  # in one round of the loop, so that its maps stay in the cache
+_ACCELERATOR_ROUNDS = 16  # if every tile is in use
+
+Work = Callable[..., PyTree]
+"""`work(source, *aligned)`: the source has a halo around the area that the other maps, and the results, cover."""
+
+
+def _with_halo(source: ops.Maps, halo: int) -> ops.Maps:
+    return jnp.pad(source, ((0, 0), (halo, halo), (halo, halo), (0, 0)))
+
+
+def everywhere(work: Work, halo: int, source: ops.Maps, *aligned: ops.Maps) -> PyTree:
+    return work(_with_halo(source, halo), *aligned)
+
+
+@dataclasses.dataclass(frozen=True)
+class InUse:
+    """Called like `everywhere`, for work that gives zeros on the unused tiles. It has no gradient."""
+
+    grid: int
+    order: Array  # every tile's number, with those in use first
+    count: Array
+
+    @classmethod
+    def of(cls, used: Bool[Array, "batch grid grid"]) -> "InUse":
+        return cls(used.shape[1], jnp.argsort(~used.ravel()), used.sum())
+
+    def __call__(self, work: Work, halo: int, source: ops.Maps, *aligned: ops.Maps) -> PyTree:
+        grid, total, side = self.grid, len(self.order), source.shape[1] // self.grid
+        size = min(max(_CPU_PIXELS // side**2 if ops.on_cpu() else -(-total // _ACCELERATOR_ROUNDS), 1), total)
+        padded = _with_halo(source, halo)
+
+        def cut(maps: ops.Maps, halo: int, tile: Array) -> Array:
+            step = (maps.shape[1] - 2 * halo) // grid
+            corner = tile // grid**2, tile // grid % grid * step, tile % grid * step, 0
+            sizes = 1, step + 2 * halo, step + 2 * halo, maps.shape[-1]
+            return lax.dynamic_slice(maps, corner, sizes, allow_negative_indices=False)[0]
+
+        def on(tiles: Array) -> PyTree:
+            patches = jax.vmap(lambda tile: (cut(padded, halo, tile), *(cut(maps, 0, tile) for maps in aligned)))(tiles)
+            return work(*map(ops.written, patches))
+
+        def one_round(index: Array, results: PyTree) -> PyTree:
+            tiles = lax.dynamic_slice_in_dim(self.order, index * size, size)  # the last may overlap the one before
+            return jax.tree.map(lambda old, new: old.at[tiles].set(new, unique_indices=True), results, on(tiles))
+
+        empty = jax.tree.map(lambda x: jnp.zeros((total, *x.shape[1:]), x.dtype), jax.eval_shape(on, self.order[:size]))
+        results = lax.fori_loop(0, -(-self.count // size), one_round, empty)
+        return jax.tree.map(lambda x: ops.from_cells(x.reshape(len(source), grid, grid, -1), side), results)
