@@ -80,7 +80,7 @@ def small() -> ConfigDict:
     config.policy.image_size = 48
     config.reward.decay = 11.0  # a block has 2 / 11 of the paper's bits, so this keeps the paper's trade-off
     config.stages = {
-        "sensing": stage(1, 8, "muon", 0.02, 0.0),
+        "sensing": stage(2, 8, "muon", 0.02, 0.0),
         "rates": stage(0.4, 8, "muon", 0.02, 0.0),
         "classifier": stage(8, 128, "adamw", 5e-4, 0.05),
         "policy_image": stage(1, 64, "adamw", 5e-4, 0.0),

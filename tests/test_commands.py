@@ -16,6 +16,7 @@ import jaxwir
 from jaxwir import config, pure
 from jaxwir.main import main
 from jaxwir.report import results
+from jaxwir.report.e2e.rows import Row
 from jaxwir.systems.e2e import assembly
 
 
@@ -105,16 +106,16 @@ def test_a_report_compares_runs_and_keeps_their_text_as_text(workdir, tmp_path):
 
 def test_results_saved_by_a_spreadsheet_read_the_same(workdir):
     path = workdir / "results.csv"
-    clean, lines = results.read(path), list(csv.reader(path.read_text().splitlines()))
+    clean, lines = results.read(path, Row), list(csv.reader(path.read_text().splitlines()))
     header, *body = (";".join(re.sub(r"(?<=\d)\.", ",", cell) for cell in reversed(line)) for line in lines)
     path.write_bytes("\r\n".join(["\ufeffMy results", header.upper(), ";;", *body, ""]).encode())
-    assert results.read(path) == clean
+    assert results.read(path, Row) == clean
     path.write_text("\n".join([header, body[0].replace(";101;", ";101,0;").replace("-", "\N{MINUS SIGN}")]))
-    assert results.read(path) == clean[:1]
+    assert results.read(path, Row) == clean[:1]
     for cell in ("many", "10.000", "nan"):
         path.write_text("\n".join([header, body[0].replace(";101;", f";{cell};")]))
         with pytest.raises(jaxwir.JaxwirError, match=f"line 2: cannot read images from '{cell}'"):
-            results.read(path)
+            results.read(path, Row)
 
 
 def test_profile_prints_every_cut(capsys):

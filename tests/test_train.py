@@ -16,6 +16,7 @@ from jaxwir.data import sources
 from jaxwir.data.batches import Augment, Batch, Feed
 from jaxwir.optimizers import Recipe
 from jaxwir.report import results
+from jaxwir.report.e2e.rows import Row
 from jaxwir.systems.e2e import assembly
 from jaxwir.workdir import Workdir
 
@@ -88,7 +89,7 @@ def test_a_run_saved_on_four_devices_and_moved_opens_on_one(workdir, tmp_path):
     process = start("sweep", workdir, f"--out={tmp_path / 'one.csv'}", devices=1, stderr=subprocess.PIPE)
     assert "Warning" not in process.communicate()[1]
     assert process.returncode == 0
-    one, four = results.read(tmp_path / "one.csv"), results.read(workdir / "results.csv")
+    one, four = results.read(tmp_path / "one.csv", Row), results.read(workdir / "results.csv", Row)
     np.testing.assert_allclose([row.top1 for row in one], [row.top1 for row in four], atol=2e-3)
 
 

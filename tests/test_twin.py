@@ -111,5 +111,12 @@ def test_the_benchmark_runs_and_writes_its_json(tmp_path):
     command = [sys.executable, ROOT / "benchmarks" / "run.py", "--size=tiny", f"--json={tmp_path / 'out.json'}"]
     subprocess.run(command, check=True)
     results = json.loads((tmp_path / "out.json").read_text())
-    assert [result["case"] for result in results] == ["infer_8", "sweep_once_4", "sweep_loop_4", "train_2x4"]
+    assert [result["case"] for result in results] == [
+        "infer_8",
+        "sweep_once_4",
+        "sweep_loop_4",
+        "train_2x4",
+        "uav_evaluate_quick_4",
+        "uav_update_quick_2x4",
+    ]
     assert all("PyTorch" in result["peer"] and result["ours_s"] > 0 and result["peer_s"] > 0 for result in results)

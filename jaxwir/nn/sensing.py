@@ -134,6 +134,8 @@ class Reconstructor(nnx.Module):
     def __call__(self, sampler: Sampler, y: Measurements, sent: Sent, tile: int = 0) -> ops.Maps:
         """With `tile`, squares of that many cells a side are skipped if none is sent. That has no gradient."""
         cell, dtype = sampler.cell, self.dtype
+        if not ops.on_cpu() and jax.sharding.get_abstract_mesh().size > 1:
+            tile = 0  # one list of tiles over several accelerators would send pixels between them
 
         def work(weights: tuple, x: ops.Maps, y: Measurements, sent: Array) -> ops.Maps:
             (forward, inverse), kernels = weights

@@ -23,7 +23,7 @@ def _look(policy: str) -> dict[str, Any]:
         return {"color": "black", "linewidth": 1.5, "marker": "o", "markersize": 3, "zorder": 3}
     if policy in SIX:
         return {"color": COLOURS[index - 1], "linewidth": 0.8, "marker": MARKERS[index], "markersize": 2.2}
-    return {"color": "0.45", "linewidth": 1.0, "linestyle": "--" if policy == "jpeg" else ":", "marker": "."}
+    return {"color": "0.45", "linewidth": 1.0, "linestyle": "--" if policy == "jpeg" else ":", "marker": "|"}
 
 
 def _accuracy(axes: Axes, rows: Sequence[Row] | Sequence[BudgetRow], across: str) -> None:
@@ -40,7 +40,14 @@ def _accuracy(axes: Axes, rows: Sequence[Row] | Sequence[BudgetRow], across: str
 def _finish(figure: Figure, legend_of: Axes, columns: int) -> Figure:
     for axes in figure.axes:
         axes.grid(linewidth=0.4, alpha=0.5)
-    figure.legend(*legend_of.get_legend_handles_labels(), loc="outside lower center", ncols=columns, frameon=False)
+        axes.set_axisbelow(True)
+    figure.legend(
+        *legend_of.get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        columnspacing=1,
+    )
     return figure
 
 
@@ -57,9 +64,10 @@ def by_gain(runs: Mapping[str, Sequence[Row]]) -> Figure:
         for line, (field, label, scale) in enumerate(panels):
             side = figure.add_subplot(grid[3 * index + line, 1], ylabel=label)
             side.plot([r.gain_db for r in learned], [scale * getattr(r, field) for r in learned], **_look("learned"))
-            side.set_ylim(bottom=0)
+            side.set_ylim(0, 1.12 * side.get_ylim()[1])
             side.tick_params(labelbottom=line == 2)
         side.set_xlabel("Channel gain (dB)")
+    figure.align_ylabels()
     return _finish(figure, main, len(POLICIES))
 
 
