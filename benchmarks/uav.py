@@ -121,7 +121,7 @@ class Bench:
         def work() -> np.ndarray:
             images, labels = (torch.as_tensor(x, device=DEVICE) for x in (examples.images, examples.labels))
             with torch.autocast(DEVICE.type, torch.bfloat16, enabled=form.bfloat16):
-                learned = uav_twin.greedy(policy(uav_twin.standardise(images), gains.expand(len(images), -1)))
+                learned = uav_twin.greedy(policy(uav_twin.standardise(images), gains.expand(len(images), -1))[0])
             found = []
             for own in learned.unbind(1):
                 for masks in (own, *(ranks < own.sum(1)[:, None, None]).unbind(1)):
@@ -153,10 +153,10 @@ class Bench:
                 optimizer.zero_grad()
                 gain_db = gains[torch.randint(len(gains), (form.batch, 1), device=DEVICE)]
                 with torch.autocast(DEVICE.type, torch.bfloat16, enabled=form.bfloat16):
-                    logits = choose(images, gain_db)
+                    choice = choose(images, gain_db)
                 with torch.no_grad():
-                    masks, rewards = compiled_play(images, labels, gain_db, logits.detach())
-                loss = uav_twin.loss(logits, masks, rewards, options["entropy"])
+                    masks, rewards = compiled_play(images, labels, gain_db, choice[0].detach())
+                loss = uav_twin.loss(options, choice, labels, masks, rewards)
                 loss.backward()
                 optimizer.step()
             return loss.item()

@@ -96,12 +96,16 @@ class Policy(nn.Module):
         self.gain = nn.Sequential(
             _dense(weights, "policy.gain.first"), nn.Tanh(), _dense(weights, "policy.gain.second")
         )
-        names = ("local", "own", "context", "gain", "out", "offset") if self.per_block else ("hidden", "out")
+        names = (
+            ("guess", "steer", "local", "own", "context", "gain", "out", "offset")
+            if self.per_block
+            else ("hidden", "out")
+        )
         self.joint = nn.ModuleDict({name: _dense(weights, f"policy.joint.{name}") for name in names})
         self.place = nn.Parameter(torch.tensor(np.array(weights.get("policy.joint.place", 0.0), np.float32)))
 
-    def forward(self, x: Tensor, gain_db: Tensor) -> Tensor:
-        """Logits (batch, gains, blocks) for gains (batch, gains)."""
+    def forward(self, x: Tensor, gain_db: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Logits (batch, gains, blocks) for gains (batch, gains), and those of the class if it guesses one."""
         maps, joint = self.image(_area(x, self.size).contiguous(memory_format=torch.channels_last)), self.joint
         gain = self.gain((gain_db.clamp(self.low, self.high)[..., None] - (self.low + self.high) / 2) / 20)
 
@@ -110,17 +114,19 @@ class Policy(nn.Module):
 
         if not self.per_block:
             pooled = unit(maps[-1].mean((2, 3)))[:, None].expand(-1, gain.shape[1], -1)
-            return joint["out"](joint["hidden"](torch.cat([pooled, gain], -1)).relu()).float() - 1
+            return joint["out"](joint["hidden"](torch.cat([pooled, gain], -1)).relu()).float() - 1, None
         levels = [unit(_area(level, self.grid).flatten(2).mT) for level in maps]
         with torch.autocast(x.device.type, enabled=False):  # as in jaxwir; in bfloat16, Inductor fails on it
             return self._per_block(levels, gain.float())
 
-    def _per_block(self, levels: list[Tensor], gain: Tensor) -> Tensor:
+    def _per_block(self, levels: list[Tensor], gain: Tensor) -> tuple[Tensor, Tensor]:
         joint = self.joint
-        h = (joint["local"](torch.cat(levels, -1)) + self.place).relu()
-        h = joint["own"](h) + joint["context"](torch.cat([h.amax(1), levels[-1].mean(1)], -1))[:, None]
+        guess = joint["guess"](levels[-1].mean(1))
+        scale, shift = joint["steer"](3 * guess.softmax(-1).detach())[:, None].chunk(2, -1)
+        h = (joint["local"](torch.cat(levels, -1)) * (1 + scale) + self.place).relu()
+        h = joint["own"](h) + joint["context"](torch.cat([h.amax(1), levels[-1].mean(1)], -1))[:, None] + shift
         scores = joint["out"]((h[:, None] + joint["gain"](gain)[:, :, None]).relu())[..., 0]
-        return (scores + joint["offset"](gain)) - 1
+        return (scores + joint["offset"](gain)) - 1, guess
 
 
 class Server(nn.Module):
@@ -208,8 +214,10 @@ def rewards(
     return credit / (1 + reward["decay"] * bits.view_as(credit) / rate_bps) + (1 - credit) * reward.get("wrong", 0.15)
 
 
-def loss(logits: Tensor, masks: Tensor, reward: Tensor, entropy: float) -> Tensor:
-    """For logits (batch, 1, blocks). The first mask is the greedy one."""
+def loss(options: Mapping[str, Any], choice: tuple, labels: Tensor, masks: Tensor, reward: Tensor) -> Tensor:
+    """For the policy's output at one gain for each image. The first mask is the greedy one."""
+    logits, guess = choice
+    guessing = options["guess_weight"] * functional.cross_entropy(guess, labels) if options["guess_weight"] else 0
     choices = torch.distributions.Bernoulli(logits=logits, validate_args=False)
     gain = (reward[:, 1:] - reward[:, :1]) * choices.log_prob(masks[:, 1:].float()).sum(-1)
-    return -gain.mean() - entropy * choices.entropy().sum(-1).mean()
+    return guessing - gain.mean() - options["entropy"] * choices.entropy().sum(-1).mean()

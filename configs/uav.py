@@ -37,7 +37,7 @@ def paper() -> ConfigDict:
         "path_loss_exponent": 3.0,
     }
     config.reward = {"name": "jaxwir.reinforce:reciprocal", "decay": 2.0}
-    config.reinforce = {"samples": 1, "entropy": 0.003, "temperature": 0.0}
+    config.reinforce = {"samples": 1, "entropy": 0.003, "temperature": 0.0, "guess_weight": 0.0}
     config.label_smoothing = 0.0
     config.stages = {
         "sensing": stage(10, 16, "adamw", 1e-3, 0.0),
@@ -46,7 +46,8 @@ def paper() -> ConfigDict:
         "policy_image": stage(30, 128, "adamw", 1e-4, 0.0),
         "policy_gain": stage(2, 16, "adamw", 1e-4, 0.0),
         "policy_joint": stage(100, 128, "adamw", 1e-4, 0.0),
-        "finetune": stage(2, 16, "adamw", 1e-4, 0.0),
+        "sensing_again": stage(2, 16, "adamw", 1e-4, 0.0),
+        "classifier_again": stage(0, 64, "adamw", 1e-4, 0.05),
     }
     config.sweep = {"gain_db": "-30:30:10", "budgets": [1, 2, 4, 8, 16]}
     return config
@@ -56,17 +57,18 @@ def fast() -> ConfigDict:
     config = paper()
     config.name = "uav-fast"
     config.sensing.update(cell=14, stages=4, width=16)
-    config.policy.per_block = True
-    config.reinforce = {"samples": 3, "entropy": 0.01, "temperature": 0.5}
+    config.policy.update(image_size=64, units=[2, 2, 2], per_block=True)
+    config.reinforce = {"samples": 3, "entropy": 0.02, "temperature": 0.5, "guess_weight": 0.1}
     config.label_smoothing = 0.1
     config.stages = {
         "sensing": stage(4, 16, "muon", 0.01, 0.0),
         "rates": stage(2, 16, "muon", 0.01, 0.0),
         "classifier": stage(40, 128, "adamw", 5e-4, 0.05),
-        "policy_image": stage(4, 64, "adamw", 5e-4, 0.0),
+        "policy_image": stage(4, 64, "adamw", 1e-3, 0.0),
         "policy_gain": stage(0.3, 16, "adamw", 1e-3, 0.0),
-        "policy_joint": stage(25, 64, "adamw", 5e-4, 0.0),
-        "finetune": stage(1, 16, "muon", 0.002, 0.0),
+        "policy_joint": stage(30, 64, "adamw", 1e-3, 0.0),
+        "sensing_again": stage(1, 16, "muon", 0.002, 0.0),
+        "classifier_again": stage(6, 128, "adamw", 2e-4, 0.05),
     }
     return config
 
@@ -77,16 +79,16 @@ def small() -> ConfigDict:
     config.data.image_size = 96
     config.augment.shift = 8
     config.sensing.update(cell=8, stages=2)
-    config.policy.image_size = 48
     config.reward.decay = 11.0  # a block has 2 / 11 of the paper's bits, so this keeps the paper's trade-off
     config.stages = {
         "sensing": stage(2, 8, "muon", 0.02, 0.0),
         "rates": stage(0.4, 8, "muon", 0.02, 0.0),
-        "classifier": stage(8, 128, "adamw", 5e-4, 0.05),
-        "policy_image": stage(1, 64, "adamw", 5e-4, 0.0),
+        "classifier": stage(10, 128, "adamw", 5e-4, 0.05),
+        "policy_image": stage(2, 64, "adamw", 1e-3, 0.0),
         "policy_gain": stage(0.1, 8, "adamw", 1e-3, 0.0),
-        "policy_joint": stage(6, 64, "adamw", 5e-4, 0.0),
-        "finetune": stage(0.2, 8, "muon", 0.002, 0.0),
+        "policy_joint": stage(17, 64, "adamw", 1e-3, 0.0),
+        "sensing_again": stage(0.2, 8, "muon", 0.002, 0.0),
+        "classifier_again": stage(3, 128, "adamw", 2e-4, 0.05),
     }
     return config
 
@@ -101,6 +103,7 @@ def quick() -> ConfigDict:
     config.policy.update(image_size=16, units=[1], width=16)
     config.pretrained = {"classifier": "", "policy": ""}
     config.reward.decay = 25.0
+    config.reinforce.entropy = 0.01
     config.sweep.budgets = [1, 2, 4, 16]
     config.stages = {
         "sensing": stage(0.4, 8, "muon", 0.02, 0.0),
@@ -109,7 +112,8 @@ def quick() -> ConfigDict:
         "policy_image": stage(1, 32, "adamw", 3e-3, 0.0),
         "policy_gain": stage(0.1, 8, "adamw", 3e-3, 0.0),
         "policy_joint": stage(2, 32, "adamw", 3e-3, 0.0),
-        "finetune": stage(0.1, 8, "muon", 0.002, 0.0),
+        "sensing_again": stage(0.1, 8, "muon", 0.002, 0.0),
+        "classifier_again": stage(1, 64, "muon", 0.002, 0.05),
     }
     return config
 

@@ -106,6 +106,8 @@ def _complete_uav(settings: Settings) -> None:
         raise JaxwirError("stages.classifier.epochs is 0, so the classifier would never learn the classes")
     if not any(stages[name]["epochs"] for name in _POLICY_STAGES):
         raise JaxwirError("all three policy stages have 0 epochs, so the policy would never be trained")
+    if settings["reinforce"]["guess_weight"] and not settings["policy"]["per_block"]:
+        raise JaxwirError("only a policy with policy.per_block guesses the class; set reinforce.guess_weight=0")
     link["gains_db"] = snr.gains(link["gains_db"])
 
 
@@ -135,6 +137,7 @@ _UAV: dict[str, Rule] = {
     "reinforce.samples": _between(int, 1, 64),
     "reinforce.entropy": _between(float, 0),
     "reinforce.temperature": _between(float, 0),
+    "reinforce.guess_weight": _between(float, 0),
     "sweep.gain_db": (object, snr.gains, ""),
     "sweep.budgets": _list_of(int, 1, 64, 64),
 }
@@ -142,6 +145,9 @@ _UAV: dict[str, Rule] = {
 SCHEMAS = {
     "e2e": _schema(_E2E, ("backbone", "codec", "channel"), ("backbone", "codec", "joint"), _complete_e2e),
     "uav": _schema(
-        _UAV, ("classifier", "reward"), ("sensing", "rates", "classifier", *_POLICY_STAGES, "finetune"), _complete_uav
+        _UAV,
+        ("classifier", "reward"),
+        ("sensing", "rates", "classifier", *_POLICY_STAGES, "sensing_again", "classifier_again"),
+        _complete_uav,
     ),
 }

@@ -37,6 +37,7 @@ class Stage:
     objective: Objective
     trains: tuple[str, ...]
     recipe: optimizers.Recipe
+    shifts: bool = True  # whether the augmentation may shift the images
 
     def steps(self, images: int) -> int:
         return max(round(self.recipe.epochs * images / self.recipe.batch_size), 1)
@@ -81,6 +82,7 @@ class Stepper:
         statistics = {name: array for name, array in trained.items() if name not in params}
         frozen = {name: array for name, array in weights.items() if name not in trained}
 
+        augment = augment if stage.shifts else dataclasses.replace(augment, shift=0)
         self._stage, self._length, self._classes, self._augment, self._mesh = stage, steps, classes, augment, mesh
         self._optimizer = optimizers.build(stage.recipe, steps, params)
         self._frozen = jax.device_put(frozen, devices.replicated(mesh))

@@ -93,6 +93,17 @@ def test_the_six_policies():
     assert stats.chisquare(np.bincount(ranks["random"].argmin(1))).pvalue > 0.01
 
 
+def test_saliency_is_the_spectral_residual():
+    images = np.random.default_rng(0).normal(size=(3, 24, 24, 3)).astype(np.float32)
+    spectrum = np.fft.fft2(images.mean(-1))
+    amplitude = np.log(np.abs(spectrum))
+    residual = amplitude - ndimage.uniform_filter(amplitude, (1, 3, 3), mode="wrap")
+    energy = np.abs(np.fft.ifft2(np.exp(residual + 1j * np.angle(spectrum)), norm="forward")) ** 2
+    np.testing.assert_allclose(
+        orders.saliency(images, 4), energy.reshape(3, 4, 6, 4, 6).mean((2, 4)).reshape(3, 16), rtol=2e-3
+    )
+
+
 @pytest.mark.parametrize("grid", [2, 3, 5, 8])
 def test_a_spiral_visits_every_block_by_single_steps(grid):
     ranks = orders.ranks(jax.random.split(jax.random.key(0), 1), np.ones((1, 120, 120, 3), np.float32), grid)[0, 2]

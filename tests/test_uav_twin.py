@@ -26,7 +26,7 @@ SHARED = {"precision": "float32", "sensing.stages": 2, "sensing.other_rates": []
 SHARED |= {"classifier.width": 8, "policy.width": 8, "sensing.bits": 4, "reinforce.samples": 2}
 TILED = {"data.image_size": 24, "sensing.cell": 3, "policy.image_size": 20}
 UNTILED = {"data.image_size": 28, "sensing.cell": 4, "policy.image_size": 14, "policy.per_block": False}
-UNTILED |= {"reinforce.temperature": 0}
+UNTILED |= {"reinforce.temperature": 0, "reinforce.guess_weight": 0}
 
 
 def system(fields):
@@ -86,12 +86,12 @@ def test_one_update_has_the_twins_gradient(fields, form, monkeypatch):
         torch.full((8, 1), -25.0),
         torch.tensor(np.array(played.actions[:, 0])),
     )
-    logits = policy(uav_twin.standardise(pixels), gain_db)
-    assert torch.equal(uav_twin.greedy(logits)[:, 0], masks[:, 0])
+    choice = policy(uav_twin.standardise(pixels), gain_db)
+    assert torch.equal(uav_twin.greedy(choice[0])[:, 0], masks[:, 0])
     rewards = uav_twin.rewards(parts.settings, server, pixels, torch.tensor(labels), gain_db, masks).detach()
     assert_close(played.rewards[:, 0], rewards)
     assert rewards.diff().abs().max() > 0.01
-    uav_twin.loss(logits, masks, rewards, objective.entropy).backward()
+    uav_twin.loss(parts.settings["reinforce"], choice, torch.tensor(labels), masks, rewards).backward()
     names = policy.image.names()
     for name, tensor in policy.image.named_parameters():
         theirs = tensor.grad.permute(2, 3, 1, 0) if tensor.ndim == 4 else tensor.grad

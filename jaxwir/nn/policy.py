@@ -1,6 +1,7 @@
 """The network that gives each block of an image its chance of being sent."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +16,17 @@ from jaxwir.nn.resnet import Trunk
 
 Gains = Float[Array, "batch gains"]
 GainFeatures = Float[Array, "batch gains features"]
-BlockLogits = Float[Array, "batch gains blocks"]
 
 _GAIN_FEATURES = 64
 _HIDDEN = 128
 _GAIN_UNIT_DB = 20
 _FIRST_LOGIT = -1.0  # about a quarter of the blocks
+_BELIEF_SCALE = 3  # so that one sure class weighs about as much as a whole vector of features
+
+
+class Choice(NamedTuple):
+    logits: Float[Array, "batch gains blocks"]
+    guess: Float[Array, "batch classes"] | None = None  # the drone's own logits for the class
 
 
 def overlaps(old: int, new: int) -> Float[np.ndarray, "new old"]:
@@ -61,19 +67,21 @@ class PooledHead(nnx.Module):
         self.hidden = nnx.Linear(widths[-1] + _GAIN_FEATURES, 2 * _HIDDEN, rngs=rngs)
         self.out = nnx.Linear(2 * _HIDDEN, grid**2, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
-    def __call__(self, maps: Sequence[ops.Maps], gain: GainFeatures) -> BlockLogits:
+    def __call__(self, maps: Sequence[ops.Maps], gain: GainFeatures) -> Choice:
         pooled = _unit_rms(maps[-1].mean((1, 2), dtype=jnp.float32))[:, None].repeat(gain.shape[1], 1)
-        return self.out(jax.nn.relu(self.hidden(jnp.concatenate([pooled, gain], -1))))
+        return Choice(self.out(jax.nn.relu(self.hidden(jnp.concatenate([pooled, gain], -1)))) + _FIRST_LOGIT)
 
 
 class BlockHead(nnx.Module):
     """One joint MLP for all blocks, on the features at each block's place, so that what one learns serves the rest.
 
-    Its second layer also sees the strongest response of any block, which lets blocks compete.
+    What a block is worth depends on the class, so the head guesses that, and the guess steers both layers.
+    The second layer also sees the strongest response of any block, which lets blocks compete.
     """
 
-    def __init__(self, widths: Sequence[int], grid: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, widths: Sequence[int], grid: int, classes: int, rngs: nnx.Rngs) -> None:
         self.grid = grid
+        self.guess, self.steer = nnx.Linear(widths[-1], classes, rngs=rngs), nnx.Linear(classes, 2 * _HIDDEN, rngs=rngs)
         self.local = nnx.Linear(sum(widths), _HIDDEN, rngs=rngs)
         self.place = nnx.Param(0.5 * jax.random.normal(rngs.params(), (grid**2, _HIDDEN)))
         self.own = nnx.Linear(_HIDDEN, _HIDDEN, rngs=rngs)
@@ -82,11 +90,15 @@ class BlockHead(nnx.Module):
         self.out = nnx.Linear(_HIDDEN, 1, kernel_init=nnx.initializers.zeros, rngs=rngs)
         self.offset = nnx.Linear(_GAIN_FEATURES, 1, use_bias=False, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
-    def __call__(self, maps: Sequence[ops.Maps], gain: GainFeatures) -> BlockLogits:
+    def __call__(self, maps: Sequence[ops.Maps], gain: GainFeatures) -> Choice:
         levels = [_unit_rms(shrink(x, self.grid).reshape(len(x), self.grid**2, -1)) for x in maps]
-        h = jax.nn.relu(self.local(jnp.concatenate(levels, -1)) + self.place[...])
-        h = self.own(h) + self.context(jnp.concatenate([h.max(1), levels[-1].mean(1)], -1))[:, None]
-        return self.out(jax.nn.relu(h[:, None] + self.gain(gain)[:, :, None]))[..., 0] + self.offset(gain)
+        pooled = levels[-1].mean(1)
+        guess = self.guess(pooled)
+        scale, shift = jnp.split(self.steer(_BELIEF_SCALE * lax.stop_gradient(jax.nn.softmax(guess)))[:, None], 2, -1)
+        h = jax.nn.relu(self.local(jnp.concatenate(levels, -1)) * (1 + scale) + self.place[...])
+        h = self.own(h) + self.context(jnp.concatenate([h.max(1), pooled], -1))[:, None] + shift
+        scores = self.out(jax.nn.relu(h[:, None] + self.gain(gain)[:, :, None]))[..., 0]
+        return Choice(scores + self.offset(gain) + _FIRST_LOGIT, guess)
 
 
 class Policy(nnx.Module):
@@ -95,6 +107,7 @@ class Policy(nnx.Module):
     def __init__(
         self,
         *,
+        classes: int,
         grid: int,
         span_db: tuple[float, float],
         image_size: int,
@@ -105,7 +118,8 @@ class Policy(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.image_size, self.image, self.gain = image_size, Trunk(units, width, dtype, rngs), GainNet(span_db, rngs)
-        self.joint = (BlockHead if per_block else PooledHead)(self.image.widths, grid, rngs)
+        widths = self.image.widths
+        self.joint = BlockHead(widths, grid, classes, rngs) if per_block else PooledHead(widths, grid, rngs)
 
-    def __call__(self, images: ops.Maps, gain_db: Gains) -> BlockLogits:
-        return self.joint(self.image(shrink(images, self.image_size)), self.gain(gain_db)) + _FIRST_LOGIT
+    def __call__(self, images: ops.Maps, gain_db: Gains) -> Choice:
+        return self.joint(self.image(shrink(images, self.image_size)), self.gain(gain_db))

@@ -14,6 +14,7 @@ from jaxwir.report.uav.rows import POLICIES, SIX, BudgetRow, CountRow, Row
 _WIDE = 7.16  # inches, over both columns
 _MOST_GAINS = 7
 _FEWEST_IMAGES = 10  # for a point of accuracy by block count
+_DASHES = {"jpeg": "--", "thumbnail": ":", "label": "-."}
 _ACCURACY = "Top-1 accuracy (%)"
 
 
@@ -23,7 +24,7 @@ def _look(policy: str) -> dict[str, Any]:
         return {"color": "black", "linewidth": 1.5, "marker": "o", "markersize": 3, "zorder": 3}
     if policy in SIX:
         return {"color": COLOURS[index - 1], "linewidth": 0.8, "marker": MARKERS[index], "markersize": 2.2}
-    return {"color": "0.45", "linewidth": 1.0, "linestyle": "--" if policy == "jpeg" else ":", "marker": "|"}
+    return {"color": "0.45", "linewidth": 1.0, "linestyle": _DASHES[policy], "marker": "|"}
 
 
 def _accuracy(axes: Axes, rows: Sequence[Row] | Sequence[BudgetRow], across: str) -> None:
@@ -68,7 +69,7 @@ def by_gain(runs: Mapping[str, Sequence[Row]]) -> Figure:
             side.tick_params(labelbottom=line == 2)
         side.set_xlabel("Channel gain (dB)")
     figure.align_ylabels()
-    return _finish(figure, main, len(POLICIES))
+    return _finish(figure, main, 5)
 
 
 def by_count(rows: Sequence[CountRow], title: str) -> Figure:

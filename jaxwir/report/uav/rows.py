@@ -15,7 +15,7 @@ from jaxwir.report.results import SplitName
 from jaxwir.workdir import Workdir
 
 Policy = Literal[
-    "learned", "rows", "columns", "clockwise", "counterclockwise", "random", "saliency", "jpeg", "thumbnail"
+    "learned", "rows", "columns", "clockwise", "counterclockwise", "random", "saliency", "jpeg", "thumbnail", "label"
 ]
 POLICIES = get_args(Policy)
 SIX = POLICIES[1:7]

@@ -62,7 +62,7 @@ class Assembly:
     def _policy(self, rngs: nnx.Rngs) -> Policy:
         span_db, dtype = (self.link.gains_db[0], self.link.gains_db[-1]), self.settings["precision"]
         options = {"grid": self.settings["grid"], "span_db": span_db, "dtype": devices.compute_dtype(dtype)}
-        return Policy(**self.settings["policy"], **options, rngs=rngs)
+        return Policy(**self.settings["policy"], **options, classes=self.classes, rngs=rngs)
 
     def _build(self) -> Drone:
         rngs, dtype = nnx.Rngs(self.settings["seed"]), devices.compute_dtype(self.settings["precision"])

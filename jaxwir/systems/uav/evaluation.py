@@ -72,6 +72,9 @@ class Evaluation:
         if baselines:
             for name, send in (("jpeg", trials.send_jpegs), ("thumbnail", trials.send_thumbnails)):
                 self._by_gain[name] = send(model, examples, self._by_gain["learned"][1])
+        if baselines and survey.guess is not None and parts.settings["reinforce"]["guess_weight"]:
+            right = (survey.guess.argmax(1) == examples.labels)[:, None].repeat(count + 1, 1)
+            self._by_gain["label"] = right, np.full(right.shape, (parts.classes - 1).bit_length())
 
     def rows(self) -> Iterator[Row]:
         rate_bps = np.asarray(self._parts.link.rate_bps(self._gain_db), float)
@@ -81,7 +84,7 @@ class Evaluation:
                 yield Row(
                     policy=policy,  # type: ignore[arg-type]
                     gain_db=gain_db,
-                    blocks=round(float(self._masks[:, column].sum(-1).mean()), 4),
+                    blocks=round(float(self._masks[:, column].sum(-1).mean()), 4) if policy in self._by_budget else 0.0,
                     bits=round(float(bits[:, column].mean()), 2),
                     latency_s=float(f"{(bits[:, column] / rate_bps[:, column]).mean():.6g}"),
                     **_scores(right[:, column], self._by_gain["learned"][0][:, column]),

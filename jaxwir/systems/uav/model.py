@@ -8,8 +8,9 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
+from jaxwir import reinforce
 from jaxwir.nn import ops
-from jaxwir.nn.policy import BlockLogits, Gains, Policy, overlaps
+from jaxwir.nn.policy import Choice, Gains, Policy, overlaps
 from jaxwir.nn.sensing import PEAK_BITS, Code, Sensing
 
 Images = UInt8[Array, "batch size size 3"]
@@ -48,7 +49,7 @@ class Layout:
 
 
 class Drone(nnx.Module):
-    """The drone runs `choose` and `transmit`, and the server `receive`. `rates` only show sensing at other rates."""
+    """The drone runs `select` and `transmit`, and the server `receive`. `rates` only show sensing at other rates."""
 
     def __init__(
         self, size: int, grid: int, sensing: Sensing, rates: Sequence[Sensing], policy: Policy, classifier: Any
@@ -64,8 +65,12 @@ class Drone(nnx.Module):
     def layout(self) -> Layout:
         return Layout(self.size, self.grid, self.sensing.sampler.cell, self.sensing.bits_per_cell)
 
-    def choose(self, images: Images, gain_db: Gains) -> BlockLogits:
+    def choose(self, images: Images, gain_db: Gains) -> Choice:
         return self.policy(standardise(images), gain_db)
+
+    def select(self, images: Images, gain_db: Float[Array, " batch"]) -> Masks:
+        """The blocks that are sent in use."""
+        return reinforce.greedy(self.choose(images, gain_db[:, None]).logits)[:, 0]
 
     def transmit(self, images: Images, masks: Masks) -> Code:
         return self.sensing.encode(standardise(images), self.layout.cells(masks))

@@ -22,6 +22,8 @@ from jaxwir.uplink import Uplink
 Outputs = dict[str, Float[Array, " batch"]]
 
 _THUMBNAIL_SHARE = 0.1
+_FIXED_SHARE = 0.1  # of each comparison policy but random, which has the rest
+_LEARNED_SHARE = 0.4
 _LEAST_ERROR = 1e-4  # about 53 dB: flat images would otherwise take all of a logarithm's gradient
 
 
@@ -50,30 +52,35 @@ class ChosenBlocks:
 
     def __call__(self, model: Drone, key: Key[Array, ""], batch: Batch) -> Outputs:
         count = len(batch.images)
-        masks = reinforce.greedy(model.choose(batch.images, self.link.draw(key, (count, 1))))[:, 0]
+        masks = model.select(batch.images, self.link.draw(key, (count,)))
         masks |= (jnp.arange(count) % 2 == 1)[:, None]
         return _reconstruction(model.sensing, standardise(batch.images), model.layout.cells(masks))
 
 
 @dataclasses.dataclass(frozen=True)
 class AnyBlocks:
-    """The classifier's loss on whatever a baseline may send. It never meets the learned policy's masks.
+    """The classifier's loss on what any policy may send, at block counts that are even in their logarithm.
 
-    Block counts are even in their logarithm. Half of the masks are random, and the other policies share the rest.
+    With a link, the learned policy joins the others, which keep their masks' odds among themselves.
     """
 
     label_smoothing: float
+    link: Uplink | None = None
 
     def __call__(self, model: Drone, key: Key[Array, ""], batch: Batch) -> Outputs:
         x, count, blocks = standardise(batch.images), len(batch.images), model.grid**2
-        order_key, choice_key = jax.random.split(key)
-        size, policy, thumbnail = jax.random.uniform(choice_key, (3, count))
+        order_key, choice_key, gain_key = jax.random.split(key, 3)
+        size, policy, learned, thumbnail = jax.random.uniform(choice_key, (4, count))
         budget = jnp.minimum(((blocks + 2.0) ** size).astype(int), blocks)
-        others = len(orders.NAMES) - 1
-        shares = np.cumsum([others if name == "random" else 1 for name in orders.NAMES]) / (2 * others)
+        rest = 1 - _FIXED_SHARE * (len(orders.NAMES) - 1)
+        shares = np.cumsum([rest if name == "random" else _FIXED_SHARE for name in orders.NAMES])
         ranks = orders.ranks(jax.random.split(order_key, count), x, model.grid)
         own = jnp.take_along_axis(ranks, (policy[:, None] >= shares[:-1]).sum(1)[:, None, None], 1)[:, 0]
-        seen = model.rebuild(model.transmit(batch.images, own < budget[:, None]))
+        masks = own < budget[:, None]
+        if self.link:
+            chosen = model.select(batch.images, self.link.draw(gain_key, (count,)))
+            masks = jnp.where((learned < _LEARNED_SHARE)[:, None], chosen, masks)
+        seen = model.rebuild(model.transmit(batch.images, masks))
 
         blurs = jnp.asarray(whole.blurs(model.layout.bits(np.tri(blocks, dtype=bool)), model.size))[budget - 1]
         blurred = jnp.einsum("bih,bhwc,bjw->bijc", blurs, x, blurs)
@@ -94,6 +101,7 @@ class Reinforce:
     samples: int
     entropy: float
     temperature: float
+    guess_weight: float
     gains: str = "each"
     anneal: bool = False
 
@@ -116,7 +124,7 @@ class Reinforce:
             latency_s = self.link.latency_s(model.layout.bits(masks), gain_db[..., None])
             return self.reward(credit.astype(jnp.float32), latency_s, **dict(self.reward_options)), right
 
-        logits = model.choose(batch.images, gain_db)
+        logits, guess = model.choose(batch.images, gain_db)
         found, entropy = reinforce.estimate(sample_key, logits, play, self.samples), reinforce.entropy(logits)
         outputs = {
             "loss": found.loss - self.entropy * (1 - batch.progress if self.anneal else 1) * entropy,
@@ -126,11 +134,18 @@ class Reinforce:
             "sampled_blocks": found.actions[..., 1:, :].sum(-1).mean(-1),
             "entropy": entropy,
         }
-        return {name: values.mean(1, dtype=jnp.float32) for name, values in outputs.items()}
+        outputs = {name: values.mean(1, dtype=jnp.float32) for name, values in outputs.items()}
+        if self.guess_weight:
+            own = cross_entropy(guess, batch.targets, 0)
+            outputs |= {"loss": outputs["loss"] + self.guess_weight * own["loss"], "guess_top1": own["top1"]}
+        return outputs
 
 
 def stages(recipes: Mapping[str, Recipe], policy: Reinforce, smoothing: float, has_rates: bool) -> list[Stage]:
-    """Sensing, the classifier, the policy's three phases, and sensing again. A stage of 0 epochs is left out."""
+    """Sensing, the classifier, the policy's three phases, and the first two again. A stage of 0 epochs is left out.
+
+    Where things lie in the frame matters to the policy, so from its first phase on, images are not shifted.
+    """
     image, gain, joint = "policy.image", "policy.gain", "policy.joint"
     every: dict[str, tuple] = {
         "sensing": (whole_images, ("sensing",)),
@@ -139,6 +154,11 @@ def stages(recipes: Mapping[str, Recipe], policy: Reinforce, smoothing: float, h
         "policy_image": (dataclasses.replace(policy, gains="one"), (image, joint)),
         "policy_gain": (dataclasses.replace(policy, gains="all"), (gain, joint)),
         "policy_joint": (dataclasses.replace(policy, anneal=True), (image, gain, joint)),
-        "finetune": (ChosenBlocks(policy.link), ("sensing",)),
+        "sensing_again": (ChosenBlocks(policy.link), ("sensing",)),
+        "classifier_again": (AnyBlocks(smoothing, policy.link), ("classifier",)),
     }
-    return [Stage(name, *rest, recipe=recipes[name]) for name, rest in every.items() if recipes[name].epochs > 0]
+    return [
+        Stage(name, objective, trains, recipes[name], shifts=name in ("sensing", "rates", "classifier"))
+        for name, (objective, trains) in every.items()
+        if recipes[name].epochs > 0
+    ]

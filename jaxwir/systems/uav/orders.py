@@ -24,13 +24,24 @@ def _spiral(grid: int) -> Int[np.ndarray, "grid grid"]:
     return ranks
 
 
+def _fourier(real: Array, imaginary: Array) -> tuple[Array, Array]:
+    """The 2-D DFT of square maps, as products. XLA's own FFT can deadlock when every core is a device."""
+    angles = 2 * np.pi * np.outer(*[np.arange(real.shape[-1])] * 2) / real.shape[-1]
+    rotation = np.block([[np.cos(angles), -np.sin(angles)], [np.sin(angles), np.cos(angles)]]).astype(np.float32)
+    for _ in range(2):
+        both = jnp.matmul(jnp.concatenate([real, imaginary], -1), rotation, precision="highest")
+        real, imaginary = (part.mT for part in jnp.split(both, 2, -1))
+    return real, imaginary
+
+
 def saliency(images: ops.Maps, grid: int) -> Float[Array, "batch blocks"]:
     """Each block's mean under Hou and Zhang's spectral residual (2007), found on a grey copy of up to 64 pixels."""
     grey = shrink(images.mean(-1, keepdims=True), min(images.shape[1], _SALIENCY_SIZE))[..., 0]
-    spectrum = jnp.fft.fft2(grey)
-    log_amplitude = jnp.log(jnp.abs(spectrum) + 1e-3)
+    real, imaginary = _fourier(grey, jnp.zeros_like(grey))
+    log_amplitude = jnp.log(jnp.hypot(real, imaginary) + 1e-3)
     smooth = sum(jnp.roll(log_amplitude, (i - 1, j - 1), (1, 2)) for i, j in np.ndindex(3, 3)) / 9
-    energy = jnp.square(jnp.abs(jnp.fft.ifft2(spectrum * jnp.exp(-smooth))))
+    # The inverse transform has the magnitude of the conjugate's transform.
+    energy = sum(map(jnp.square, _fourier(real * jnp.exp(-smooth), -imaginary * jnp.exp(-smooth))))
     return shrink(energy[..., None], grid).reshape(len(images), -1)
 
 

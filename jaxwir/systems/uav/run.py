@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxwir import progress, reinforce, snr, trained
+from jaxwir import progress, snr, trained
 from jaxwir.errors import JaxwirError
 from jaxwir.nn.sensing import Code
 from jaxwir.report.uav import rows as uav_rows
@@ -38,7 +38,7 @@ class Prediction(NamedTuple):
 
 
 def _transmit(model: Drone, rows: Array, pixels: Array, gain_db: Array) -> tuple[Array, Code]:
-    masks = reinforce.greedy(model.choose(pixels, gain_db.repeat(len(rows))[:, None]))[:, 0]
+    masks = model.select(pixels, gain_db.repeat(len(rows)))
     return masks, model.transmit(pixels, masks)
 
 

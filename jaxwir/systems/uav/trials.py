@@ -28,6 +28,7 @@ class Survey(NamedTuple):
     logits: Float[np.ndarray, "images gains blocks"]
     masks: Bool[np.ndarray, "images gains blocks"]
     ranks: Int[np.ndarray, "images policies blocks"]
+    guess: Float[np.ndarray, "images classes"] | None
 
     def with_rivals(
         self, masks: Bool[np.ndarray, "images columns blocks"]
@@ -39,9 +40,9 @@ class Survey(NamedTuple):
 def _survey(model: Drone, link: Uplink, rows: Array, images: Array, gains_db: Array, seed: Array) -> Survey:
     faded = jax.vmap(link.fade)(noise_keys(seed, rows, 0))
     gain_db = jnp.column_stack([gains_db[None].repeat(len(rows), 0), faded])
-    logits = model.choose(images, gain_db)
+    logits, guess = model.choose(images, gain_db)
     ranks = orders.ranks(noise_keys(seed, rows, 1), standardise(images), model.grid)
-    return Survey(gain_db, logits, reinforce.greedy(logits), ranks)  # type: ignore[arg-type]
+    return Survey(gain_db, logits, reinforce.greedy(logits), ranks, guess)  # type: ignore[arg-type]
 
 
 def survey(model: Frozen, link: Uplink, images: np.ndarray, gains_db: Sequence[float], seed: int) -> Survey:
@@ -49,7 +50,7 @@ def survey(model: Frozen, link: Uplink, images: np.ndarray, gains_db: Sequence[f
     padded = np.pad(np.float32(gains_db), (0, max(_ROOM, 1 << (count - 1).bit_length()) - count))  # type: ignore[call-overload]
     found = model.collect(_survey, (images,), padded, np.uint32(seed), static=(link,), title="policies")
     used = [*range(count), -1]
-    return Survey(found.gain_db[:, used], found.logits[:, used], found.masks[:, used], found.ranks)
+    return Survey(found.gain_db[:, used], found.logits[:, used], found.masks[:, used], found.ranks, found.guess)
 
 
 def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
