@@ -21,7 +21,8 @@ def _set(tensor: Tensor, array: np.ndarray) -> None:
 
 
 def _dense(weights: Weights, name: str) -> nn.Linear:
-    layer = nn.Linear(*weights[f"{name}.kernel"].shape, bias=f"{name}.bias" in weights)
+    inputs, outputs = weights[f"{name}.kernel"].shape
+    layer = nn.Linear(inputs, outputs, bias=f"{name}.bias" in weights)
     for field, tensor in layer.named_parameters():
         _set(tensor, weights[f"{name}.{field.replace('weight', 'kernel')}"])
     return layer

@@ -1,5 +1,6 @@
 """A whole experiment: check the config, train the stages, sweep, and report."""
 
+import functools
 import importlib
 import json
 import os
@@ -68,8 +69,11 @@ def run(
     with folder.locked():
         folder.require_compatible(settings)
         folder.require_same_data(dataset.fingerprint, dataset.title)
-        _record(folder, settings, dataset)
         assembly = system.Assembly(settings, len(dataset.classes))
+        first_weights = functools.cache(lambda: assembly.first_weights(dataset))
+        if not folder.checkpoints.exists():
+            first_weights()  # a wrong source of weights must fail before the workdir is bound to it
+        _record(folder, settings, dataset)
         precision = jnp.dtype(devices.compute_dtype(settings["precision"])).name
         progress.say(f"{settings['name']}: training in {folder.path}, with {precision} products")
         trainer = Trainer(
@@ -81,7 +85,7 @@ def run(
             folder.events,
             settings["checkpoint_every_s"],
         )
-        trainer.run(assembly.stages(), lambda: assembly.first_weights(dataset))
+        trainer.run(assembly.stages(), first_weights)
 
     trained = system(folder.path, dataset)
     if trained.is_swept():

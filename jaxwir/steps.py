@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from clu import metrics
+from clu.metrics import Average
+from clu.metrics import Collection as Metrics
 from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Key
@@ -43,12 +44,9 @@ class Stage:
         return max(round(self.recipe.epochs * images / self.recipe.batch_size), 1)
 
 
-Metrics = metrics.Collection
-
-
 @functools.cache
 def _averages(*names: str) -> type[Metrics]:
-    return Metrics.create(**{name: metrics.Average.from_output(name) for name in names})
+    return Metrics.create(**{name: Average.from_output(name) for name in names})
 
 
 class State(NamedTuple):
@@ -97,8 +95,8 @@ class Stepper:
     ) -> tuple[State, Metrics]:
         augment_key, objective_key = jax.random.split(jax.random.fold_in(key, step))
         arrays = images, jax.nn.one_hot(labels, self._classes)
-        batch = Batch(*lax.with_sharding_constraint(arrays, devices.batched(self._mesh)), step / self._length)
-        batch = self._augment(augment_key, batch)
+        images, targets = lax.with_sharding_constraint(arrays, devices.batched(self._mesh))
+        batch = self._augment(augment_key, Batch(images, targets, step / self._length))
 
         def loss(params: Weights) -> tuple[Array, tuple[dict, Weights]]:
             model = self._blueprint(frozen | state.statistics | params)

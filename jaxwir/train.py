@@ -114,7 +114,9 @@ class Trainer:
         )
         means = {name: float(values.mean()) for name, values in outputs.items()}
         shown = (
-            f"top-1 {x:.1%}" if name == "top1" else f"{name} {x:.3g}" for name, x in means.items() if name != "loss"
+            f"{name.replace('top1', 'top-1')} {x:.1%}" if name.endswith("top1") else f"{name} {x:.3g}"
+            for name, x in means.items()
+            if name != "loss"
         )
         progress.say(f"{stage.name}: step {step:,} of {steps:,}, validation {', '.join(shown)}")
         return means

@@ -28,6 +28,8 @@ Pictures = np.ndarray | str | os.PathLike[str] | Sequence[str | os.PathLike[str]
 class Assembler(Protocol):
     """What a system makes of checked settings and a number of classes."""
 
+    def __init__(self, settings: config.Settings, classes: int) -> None: ...
+
     def check(self) -> None:
         """Try the parts on shapes alone, so that a mistake gives a sentence and not a tracer's error."""
 
@@ -44,7 +46,7 @@ class Assembler(Protocol):
 class Run(abc.ABC):
     """The weights, config and results of one workdir. Get one from `jaxwir.run` or `jaxwir.open_run`."""
 
-    Assembly: ClassVar[Callable[[config.Settings, int], Assembler]]
+    Assembly: ClassVar[type[Assembler]]
     Row: ClassVar[Any]
 
     def __init__(self, path: str | os.PathLike[str], dataset: Dataset | None = None) -> None:
@@ -54,7 +56,7 @@ class Run(abc.ABC):
         self.config: config.Settings = manifest["config"]
         self.classes: list[str] = manifest["data"]["classes"]
         devices.prepare()
-        self._assembly: Any = type(self).Assembly(self.config, len(self.classes))
+        self._assembly: Any = self.Assembly(self.config, len(self.classes))
         self._stages = self._assembly.stages()
         last, train_images = self._stages[-1], manifest["data"]["images"]["train"]
         if checkpoint.latest_step(self._folder.checkpoints / last.name) != last.steps(train_images):

@@ -31,7 +31,7 @@ class Uplink:
         )
 
     def latency_s(self, bits: ArrayLike, gain_db: ArrayLike) -> Array:
-        return bits / self.rate_bps(gain_db)
+        return jnp.asarray(bits) / self.rate_bps(gain_db)
 
     def fade(self, key: Key[Array, ""], shape: tuple[int, ...] = ()) -> Array:
         """Gains g = d^-α u in dB, with log d even over the range, and u = |h|² for h ~ CN(0, 1)."""

@@ -1,4 +1,4 @@
-"""Four simulated devices, a private compilation cache, and one tiny trained run that many tests share."""
+"""Four simulated devices, a private compilation cache, and the trained runs that many tests share."""
 
 import os
 import shutil
@@ -36,6 +36,16 @@ def shared():
             folder.mkdir(exist_ok=True)
             np.savez(folder / "data.npz", **patterns())
             jaxwir.run(tiny_config({"data.source": str(folder / "data.npz")}), folder / "run")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def drone():
+    """The finished run of the uav system's quick preset. Tests must not change it."""
+    folder = Path(os.environ["JAXWIR_TEST_CACHE"], "drone")
+    with filelock.FileLock(f"{folder}.lock"):
+        if not (folder / "report.html").exists():
+            jaxwir.run(jaxwir.load_config("uav"), folder)
     return folder
 
 

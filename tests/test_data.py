@@ -1,5 +1,6 @@
 """Folders, arrays and CIFAR's archives."""
 
+import os
 import pickle
 import shutil
 import tarfile
@@ -11,7 +12,7 @@ from scipy.io import savemat
 from support import cifar_files, patterns
 
 from jaxwir import JaxwirError
-from jaxwir.data import dataset, sources
+from jaxwir.data import dataset, images, sources
 
 
 def fill(folder, shade, count=5):
@@ -214,3 +215,38 @@ def test_damaged_cifar_is_named_and_a_pickle_runs_no_code(tmp_path):
     with pytest.raises(JaxwirError, match=r"test is truncated or damaged .*os\.mkdir"):
         sources.load(str(folder), 32)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_folder_is_decoded_once_and_again_only_where_it_changed(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for name, shade in (("ant", 10), ("bee", 20)):
+        fill(tmp_path / "set" / name, shade)
+    Image.new("RGB", (9, 9), (10, 9, 0)).save(changing := tmp_path / "set" / "ant" / "9.tif")
+    decode, calls = images.decode, []
+    monkeypatch.setattr(images, "decode", lambda *args: calls.append(1) or decode(*args))
+
+    def load(size=8):
+        calls.clear()
+        data = sources.load(str(tmp_path / "set"), size)
+        return (
+            len(calls),
+            data.fingerprint,
+            set().union(*(shades(data, s) for s in (data.train, data.validation, data.test))),
+        )
+
+    first = load()
+    assert (first[0], load()) == (11, (0, *first[1:]))
+    (stored,) = (tmp_path / "cache" / "jaxwir" / "decoded").iterdir()
+    assert stored.parent.stat().st_mode & 0o077 == 0
+    stored.write_bytes(stored.read_bytes()[:-99])
+    assert load() == first
+
+    before = changing.stat()
+    Image.new("RGB", (9, 9), (77, 9, 0)).save(changing)
+    os.utime(changing, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert load()[::2] == (1, first[2] | {("ant", 77)})
+    changing.unlink()
+    assert load()[::2] == (0, first[2])
+    assert load(size=9)[0] == 10
+    monkeypatch.setenv("XDG_CACHE_HOME", str(stored))  # a file, so nothing can be written below it
+    assert load()[::2] == (10, first[2])

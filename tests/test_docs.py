@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+from unittest.mock import ANY
 
 import pytest
 from support import ROOT, refusal
@@ -11,8 +12,12 @@ import jaxwir
 from jaxwir.main import main
 
 
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
 def code(page, language):
-    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+    return "\n".join(examples(page, language))
 
 
 @pytest.fixture
@@ -64,3 +69,13 @@ def test_the_python_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(code("python.md", "python"), {})
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["0.0", "10.0", "20.0"]
+
+
+def test_the_drone_example_with_its_plug_ins(tmp_path, monkeypatch, capsys):
+    parts, example = examples("uav-python.md", "python")
+    (tmp_path / "parts.py").write_text(parts)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    exec(example, {})
+    assert [line.split()[:2] for line in capsys.readouterr().out.splitlines()] == [["fixed", "0.0"], ["fading", ANY]]
+    assert jaxwir.open_run("runs/fields").results[0].reward == "parts:deadline, limit_s=0.002"

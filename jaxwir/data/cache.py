@@ -41,14 +41,11 @@ def _write(path: Path, entries: dict[int, tuple[images.Pixels, int]]) -> None:
     """Readable by the user alone, since it holds their pictures. A full or read-only disk only loses the saving."""
     pixels, digests = zip(*entries.values(), strict=True)
     with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent) as file:
-            np.savez(
-                file, stamps=np.array(list(entries), np.uint64), pixels=pixels, digests=np.array(digests, np.uint64)
-            )
-            file.flush()
-            path.unlink(missing_ok=True)
-            os.link(file.name, path)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as own:  # two commands may be writing at once
+            stamps = np.array(list(entries), np.uint64)
+            np.savez(Path(own, path.name), stamps=stamps, pixels=pixels, digests=np.array(digests, np.uint64))
+            Path(own, path.name).replace(path)
 
 
 def load_folder(folder: Path, files: Sequence[Path], size: int, title: str) -> list[Loaded]:

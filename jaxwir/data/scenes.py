@@ -15,7 +15,7 @@ TITLE = "synthetic scenes composed from the embedded Fashion-MNIST sample"
 GRID = 4
 PLANTED = 4
 COUNTS = {"train": 5000, "test": 500}
-_GROUND, _ITEM, _DECOY = np.float32([[70, 100, 60], [255, 220, 140], [140, 220, 255]])
+_GROUND, _ITEM, _DECOY = np.array([[70, 100, 60], [255, 220, 140], [140, 220, 255]], np.float32)
 
 
 class Scenes(NamedTuple):

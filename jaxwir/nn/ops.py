@@ -177,7 +177,7 @@ def _columns(x: Maps, size: int, stride: int, dtype: DTypeLike) -> Maps:
 
 @_columns.defjvp
 def _columns_tangent(size: int, stride: int, dtype: DTypeLike, xs: tuple, tangents: tuple) -> tuple[Maps, Maps]:
-    return _columns(*xs, size, stride, dtype), jnp.concatenate(_taps(*tangents, size, stride), axis=-1)
+    return _columns(*xs, size, stride, dtype), jnp.concatenate(_taps(tangents[0], size, stride), axis=-1)
 
 
 def padded_conv(x: Maps, kernel: Array, stride: int, padding: tuple[int, int], dtype: DTypeLike) -> Maps:

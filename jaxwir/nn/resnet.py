@@ -1,7 +1,7 @@
 """ResNets of basic blocks, as in torchvision: ResNet-18 and ResNet-34 are two choices of `units`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -135,6 +135,7 @@ class Trunk(nnx.Module):
 
     def __call__(self, images: ops.Maps) -> list[ops.Maps]:
         """The maps at the end of each level."""
+        steps: list[Callable]
         if self.stem.norm.use_running_average:
             stem, *levels = self.folded_layers or self._fold()
             x, steps = blockwise(_run_stem, stem, images), [functools.partial(blockwise, _run_level, u) for u in levels]

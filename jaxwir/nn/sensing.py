@@ -32,9 +32,9 @@ def measurements(cell: int, rate: float) -> int:
     return max(math.ceil(round(3 * cell**2 * rate, 9)), 1)
 
 
-def principal_directions(images: np.ndarray, cell: int) -> Float[np.ndarray, "n n"]:
+def principal_directions(images: ops.Maps, cell: int) -> Float[np.ndarray, "n n"]:
     """The eigenvectors of E[xxᵀ] over the images' cells, as columns, from the strongest down."""
-    cells = ops.to_cells(images, cell).reshape(-1, 3 * cell**2).astype(np.float64)
+    cells = np.asarray(ops.to_cells(images, cell), np.float64).reshape(-1, 3 * cell**2)
     return np.linalg.eigh(cells.T @ cells)[1][:, ::-1]
 
 
@@ -54,8 +54,8 @@ class Sampler(nnx.Module):
         """
         count = self.kernel.shape[-1]
         kernel = directions[:, :count] @ np.linalg.qr(np.random.default_rng(0).normal(size=(count, count)))[0]
-        self.kernel.set_value(kernel.reshape(self.kernel.shape).astype(np.float32))
-        self.inverse.set_value(np.linalg.pinv(kernel).reshape(self.inverse.shape).astype(np.float32))
+        self.kernel.set_value(jnp.asarray(kernel.reshape(self.kernel.shape)))
+        self.inverse.set_value(jnp.asarray(np.linalg.pinv(kernel).reshape(self.inverse.shape)))
 
     def matrices(self) -> tuple[Float[Array, "n m"], Float[Array, "m n"]]:
         """Φᵀ and Φ⁺ᵀ, which act on rows."""

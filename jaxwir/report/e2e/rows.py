@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple, get_args
 from jaxwir.report.results import SplitName
 
 Scheme = Literal["e2e", "label", "unsplit"]
+Training = Literal["matched", "fixed", "mixed", "none"]  # none for a scheme that never trained on a channel
+Estimator = Literal["weighted", "drawn"]
 
 
 class Row(NamedTuple):
@@ -20,9 +22,9 @@ class Row(NamedTuple):
     split: SplitName
     channel: str
     symbols: int
-    training: Literal["matched", "fixed", "mixed", "none"]  # none for a scheme that never trained on a channel
+    training: Training
     train_snr_db: str
-    estimator: Literal["weighted", "drawn"]
+    estimator: Estimator
     draws: int
 
     @property

@@ -3,16 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jaxwir.report.style import COLOURS, MARKERS
-from jaxwir.report.uav.rows import POLICIES, SIX, BudgetRow, CountRow, Row
+from jaxwir.report.uav.rows import POLICIES, SIX, BudgetRow, CountRow, Row, some_gains
 
 _WIDE = 7.16  # inches, over both columns
-_MOST_GAINS = 7
 _FEWEST_IMAGES = 10  # for a point of accuracy by block count
 _DASHES = {"jpeg": "--", "thumbnail": ":", "label": "-."}
 _ACCURACY = "Top-1 accuracy (%)"
@@ -75,7 +73,7 @@ def by_gain(runs: Mapping[str, Sequence[Row]]) -> Figure:
 def by_count(rows: Sequence[CountRow], title: str) -> Figure:
     """At each gain: how many images get each block count (Figure 4), and their accuracy (Figures 5 and 6)."""
     gains = sorted({row.gain_db for row in rows})
-    gains = [gains[i] for i in np.unique(np.linspace(0, len(gains) - 1, _MOST_GAINS).round().astype(int))]
+    gains = [gains[i] for i in some_gains(len(gains))]
     figure = Figure(figsize=(_WIDE, 3.4), layout="constrained")
     panels = figure.subplots(2, len(gains), sharex=True, sharey="row", squeeze=False, height_ratios=(2, 3))
     for gain_db, (top, bottom) in zip(gains, panels.T, strict=True):

@@ -20,6 +20,12 @@ Policy = Literal[
 POLICIES = get_args(Policy)
 SIX = POLICIES[1:7]
 EXAMPLES = 6
+_MOST_PANELS = 7
+
+
+def some_gains(count: int) -> Int[np.ndarray, " panels"]:
+    """Which of a sweep's gains a figure with a panel for each shows."""
+    return np.unique(np.linspace(0, count - 1, _MOST_PANELS).round().astype(int))
 
 
 class Row(NamedTuple):

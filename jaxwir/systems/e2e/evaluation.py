@@ -11,7 +11,8 @@ from jaxwir.channels import Link
 from jaxwir.data.dataset import Split
 from jaxwir.errors import JaxwirError
 from jaxwir.inference import Frozen
-from jaxwir.report.e2e.rows import Row
+from jaxwir.report.e2e.rows import Estimator, Row, Scheme, Training
+from jaxwir.report.results import SplitName
 from jaxwir.systems.e2e import assembly
 from jaxwir.systems.e2e.model import LabelSender, SplitClassifier
 
@@ -23,7 +24,7 @@ def channel_title(section: Mapping[str, Any]) -> str:
     return plugins.title("channel", {k: value for k, value in section.items() if value or k not in _OFF_IF_ZERO})
 
 
-def estimator_title(link: Link, estimator: str) -> str:
+def estimator_title(link: Link, estimator: str) -> Estimator:
     return "weighted" if estimator == "auto" and link.as_faded_awgn() else "drawn"
 
 
@@ -46,12 +47,12 @@ class Evaluation:
         self._link, self._plan = sweep.plan(link, np.array(snr_db), draws, weighted=estimator == "auto")
         self.passes = len(self._plan.tags)
 
-    def _rows(self, scheme: str, curve: sweep.Curve, images: int, split: str) -> list[Row]:
+    def _rows(self, scheme: Scheme, curve: sweep.Curve, images: int, split: SplitName) -> list[Row]:
         low, high = snr.interval(self._parts.settings["train_snr_db"])
         trained_at = f"{low:g}" if low == high else f"{low:g} to {high:g}"
         rows, table = [], np.array(curve)
         for index, snr_db in enumerate(self._snr_db):
-            training = "mixed" if low < high else "matched" if snr_db == low else "fixed"
+            training: Training = "mixed" if low < high else "matched" if snr_db == low else "fixed"
             (top1, top1_low, top1_high), (top5, top5_low, top5_high) = np.round(table[..., index], 6).tolist()
             rows.append(
                 Row(
@@ -80,10 +81,10 @@ class Evaluation:
             system, self._link, self._plan, inputs, labels, seed=self._parts.settings["seed"], title=title
         )
 
-    def system(self, model: Frozen, examples: Split, split: str) -> list[Row]:
+    def system(self, model: Frozen, examples: Split, split: SplitName) -> list[Row]:
         return self._rows("e2e", self._sweep(model, examples.images, examples.labels, "sweep"), len(examples), split)
 
-    def baselines(self, unsplit: Frozen, examples: Split, split: str) -> list[Row]:
+    def baselines(self, unsplit: Frozen, examples: Split, split: SplitName) -> list[Row]:
         """The unsplit network with no channel, and the same network on the device with its label sent."""
         guesses, ranks = unsplit.collect(_classify, (examples.images, examples.labels), title="baselines")
         hits = [np.full(len(self._snr_db), np.sum(ranks < k)) for k in (1, sweep.TOP)]

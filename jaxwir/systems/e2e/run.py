@@ -14,6 +14,7 @@ from jaxwir.channels import Link
 from jaxwir.errors import JaxwirError
 from jaxwir.inference import Frozen
 from jaxwir.report.e2e import rows as e2e_rows
+from jaxwir.report.results import SplitName
 from jaxwir.systems.e2e import assembly, evaluation
 from jaxwir.systems.e2e.model import SplitClassifier
 from jaxwir.trained import Data, Pictures
@@ -66,7 +67,7 @@ class Run(trained.Run):
         draws: int | None = None,
         estimator: str | None = None,
         channel: str | Mapping[str, Any] | None = None,
-        split: str = "test",
+        split: SplitName = "test",
         data: Data | None = None,
         baselines: bool = True,
         save: bool = True,

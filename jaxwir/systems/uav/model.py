@@ -18,8 +18,8 @@ Masks = Bool[Array, "*lead blocks"]
 """The chosen blocks, row by row."""
 
 # ImageNet's, which pretrained weights expect. An unsent pixel is zero, and so has the mean's colour.
-PIXEL_MEAN = np.float32([0.485, 0.456, 0.406]) * 255
-PIXEL_STD = np.float32([0.229, 0.224, 0.225]) * 255
+PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
+PIXEL_STD = np.array([0.229, 0.224, 0.225], np.float32) * 255
 
 
 def standardise(images: Images | np.ndarray) -> Any:

@@ -135,7 +135,7 @@ class Reinforce:
             "entropy": entropy,
         }
         outputs = {name: values.mean(1, dtype=jnp.float32) for name, values in outputs.items()}
-        if self.guess_weight:
+        if guess is not None and self.guess_weight:
             own = cross_entropy(guess, batch.targets, 0)
             outputs |= {"loss": outputs["loss"] + self.guess_weight * own["loss"], "guess_top1": own["top1"]}
         return outputs

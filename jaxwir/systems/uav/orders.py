@@ -41,7 +41,7 @@ def saliency(images: ops.Maps, grid: int) -> Float[Array, "batch blocks"]:
     log_amplitude = jnp.log(jnp.hypot(real, imaginary) + 1e-3)
     smooth = sum(jnp.roll(log_amplitude, (i - 1, j - 1), (1, 2)) for i, j in np.ndindex(3, 3)) / 9
     # The inverse transform has the magnitude of the conjugate's transform.
-    energy = sum(map(jnp.square, _fourier(real * jnp.exp(-smooth), -imaginary * jnp.exp(-smooth))))
+    energy = jnp.square(jnp.hypot(*_fourier(real * jnp.exp(-smooth), -imaginary * jnp.exp(-smooth))))
     return shrink(energy[..., None], grid).reshape(len(images), -1)
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Array
 from jaxwir import progress, snr, trained
 from jaxwir.errors import JaxwirError
 from jaxwir.nn.sensing import Code
+from jaxwir.report.results import SplitName
 from jaxwir.report.uav import rows as uav_rows
 from jaxwir.systems.uav import assembly, messages
 from jaxwir.systems.uav.evaluation import Evaluation
@@ -78,7 +79,7 @@ class Run(trained.Run):
         gain_db: snr.Snrs | None = None,
         *,
         budgets: str | Sequence[int] | None = None,
-        split: str = "test",
+        split: SplitName = "test",
         data: Data | None = None,
         baselines: bool = True,
         save: bool = True,

@@ -47,7 +47,7 @@ def _survey(model: Drone, link: Uplink, rows: Array, images: Array, gains_db: Ar
 
 def survey(model: Frozen, link: Uplink, images: np.ndarray, gains_db: Sequence[float], seed: int) -> Survey:
     count = len(gains_db)
-    padded = np.pad(np.float32(gains_db), (0, max(_ROOM, 1 << (count - 1).bit_length()) - count))  # type: ignore[call-overload]
+    padded = np.pad(np.array(gains_db, np.float32), (0, max(_ROOM, 1 << (count - 1).bit_length()) - count))
     found = model.collect(_survey, (images,), padded, np.uint32(seed), static=(link,), title="policies")
     used = [*range(count), -1]
     return Survey(found.gain_db[:, used], found.logits[:, used], found.masks[:, used], found.ranks, found.guess)

@@ -32,7 +32,7 @@ def thumbnail(pixels: Pixels, side: int) -> Pixels:
 def blurs(bits: Iterable[int], size: int) -> Float[np.ndarray, "budgets size size"]:
     """For each budget, what `thumbnail` does along one axis, as a matrix."""
     identity, sides = Image.fromarray(np.eye(size, dtype=np.float32)), thumbnail_side(np.array(bits), size).tolist()
-    return np.stack([identity.resize((size, side), _RESAMPLING).resize((size, size), _RESAMPLING) for side in sides])
+    return np.array([identity.resize((size, side), _RESAMPLING).resize((size, size), _RESAMPLING) for side in sides])
 
 
 def _encode(pixels: Pixels, rung: int) -> bytes:
