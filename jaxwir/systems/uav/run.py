@@ -105,7 +105,7 @@ class Run(trained.Run):
             examples.write(self._folder)
             return dict(zip(paths, map(list, (rates, job.budget_rows(), job.count_rows(), job.rows())), strict=True))
 
-        if budgets and not save:
+        if budgets is not None and not save:
             raise JaxwirError("the rows of budgets go into the run's own files, so they need a sweep that is saved")
         return self._save(measure, paths)[self._folder.results] if save else list(evaluate([]).rows())
 
