@@ -99,6 +99,8 @@ def test_saliency_is_the_spectral_residual():
     amplitude = np.log(np.abs(spectrum))
     residual = amplitude - ndimage.uniform_filter(amplitude, (1, 3, 3), mode="wrap")
     energy = np.abs(np.fft.ifft2(np.exp(residual + 1j * np.angle(spectrum)), norm="forward")) ** 2
+    inner = np.arange(24).clip(1, 22)
+    energy = energy[:, inner][:, :, inner]
     np.testing.assert_allclose(
         orders.saliency(images, 4), energy.reshape(3, 4, 6, 4, 6).mean((2, 4)).reshape(3, 16), rtol=2e-3
     )
@@ -137,9 +139,9 @@ def picture():
 
 
 def test_a_jpeg_decodes_from_the_billed_bytes_and_another_pictures_header():
-    pixels, blank, rung = picture(), io.BytesIO(), whole.LADDER.index((1, 50))
-    Image.new("RGB", (48, 48)).save(blank, "JPEG", quality=50)
-    Image.fromarray(pixels).save(own := io.BytesIO(), "JPEG", quality=50)
+    pixels, blank, rung = picture(), io.BytesIO(), whole.LADDER.index((1, 85))
+    Image.new("RGB", (48, 48)).save(blank, "JPEG", quality=85)
+    Image.fromarray(pixels).save(own := io.BytesIO(), "JPEG", quality=85)
     header = blank.getvalue()[: blank.getvalue().index(b"\xff\xda") + 14]
     scan = own.getvalue()[-2 - (whole.jpeg_bits(pixels)[rung] // 8 - 1) : -2]
     np.testing.assert_array_equal(Image.open(io.BytesIO(header + scan + b"\xff\xd9")), whole.jpeg(pixels, rung))

@@ -22,7 +22,7 @@ def _look(policy: str) -> dict[str, Any]:
         return {"color": "black", "linewidth": 1.5, "marker": "o", "markersize": 3, "zorder": 3}
     if policy in SIX:
         return {"color": COLOURS[index - 1], "linewidth": 0.8, "marker": MARKERS[index], "markersize": 2.2}
-    return {"color": "0.45", "linewidth": 1.0, "linestyle": _DASHES[policy], "marker": "|"}
+    return {"color": "0.45", "linewidth": 1.0, "linestyle": _DASHES[policy], "marker": ".", "markersize": 3}
 
 
 def _accuracy(axes: Axes, rows: Sequence[Row] | Sequence[BudgetRow], across: str) -> None:
@@ -59,7 +59,7 @@ def by_gain(runs: Mapping[str, Sequence[Row]]) -> Figure:
         _accuracy(main, rows, "gain_db")
         main.set_title("; ".join([run, *(f"{r.images:,} {r.split} images" for r in rows[:1])]), fontsize=7)
         learned = [row for row in rows if row.policy == "learned"]
-        panels = ("blocks", "Blocks", 1), ("bits", "kbit", 1e-3), ("latency_s", "Latency (ms)", 1e3)
+        panels = ("blocks", "Blocks", 1), ("bits", "kbit", 1e-3), ("latency_s", "Latency\n(ms)", 1e3)
         for line, (field, label, scale) in enumerate(panels):
             side = figure.add_subplot(grid[3 * index + line, 1], ylabel=label)
             side.plot([r.gain_db for r in learned], [scale * getattr(r, field) for r in learned], **_look("learned"))

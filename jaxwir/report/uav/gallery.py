@@ -26,8 +26,8 @@ def _grid(pictures: np.ndarray, columns: Sequence[str], rows: Sequence[str], tit
         )
     axes.set(xlim=(-0.02, _PITCH * len(columns)), ylim=(_PITCH * len(rows), -0.02))
     axes.set_xticks(_PITCH * np.arange(len(columns)) + 0.5, columns)
-    names = [textwrap.fill(name, 15, max_lines=2, placeholder="…") for name in rows]
-    axes.set_yticks(_PITCH * np.arange(len(rows)) + 0.5, names, rotation=90, va="center", fontsize=6.5)
+    names = [textwrap.fill(name, 17, max_lines=2, placeholder="…") for name in rows]
+    axes.set_yticks(_PITCH * np.arange(len(rows)) + 0.5, names, rotation=90, va="center", fontsize=6)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     if title:
         figure.suptitle(title, fontsize=7)

@@ -42,6 +42,8 @@ def saliency(images: ops.Maps, grid: int) -> Float[Array, "batch blocks"]:
     smooth = sum(jnp.roll(log_amplitude, (i - 1, j - 1), (1, 2)) for i, j in np.ndindex(3, 3)) / 9
     # The inverse transform has the magnitude of the conjugate's transform.
     energy = jnp.square(jnp.hypot(*_fourier(real * jnp.exp(-smooth), -imaginary * jnp.exp(-smooth))))
+    # The transform joins opposite edges, and that seam would look salient.
+    energy = jnp.pad(energy[:, 1:-1, 1:-1], ((0, 0), (1, 1), (1, 1)), "edge")
     return shrink(energy[..., None], grid).reshape(len(images), -1)
 
 

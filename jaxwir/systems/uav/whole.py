@@ -13,11 +13,11 @@ from jaxwir.data.images import Pixels
 PIXEL_BITS = 24
 _RESAMPLING = Image.Resampling.BICUBIC
 
-LADDER = (
-    *((side, 30) for side in (1 / 16, 1 / 8, 3 / 16, 1 / 4, 5 / 16, 3 / 8, 1 / 2, 5 / 8, 3 / 4, 1)),
-    *((1, quality) for quality in (50, 70, 85, 95)),
-)
-"""JPEG's settings, from the smallest file up: the share of the picture's side, and the quality."""
+LADDER = ((1 / 16, 30), *((2 ** (-step / 4), 85) for step in range(16, -1, -1)), (1, 95))
+"""JPEG's settings, from the smallest file up: the share of the picture's side, and the quality.
+
+At equal bits, a small picture of high quality is classified better than a large one of low quality.
+"""
 
 
 def thumbnail_side(bits: Int[np.ndarray, "*lead"], size: int) -> Int[np.ndarray, "*lead"]:
