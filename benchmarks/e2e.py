@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,12 +13,11 @@ import torch
 from benchmarks import peer
 from benchmarks.peer import Form
 from benchmarks.timing import Prepared, Result, Work, Worker, race, seconds
+from benchmarks.training import our_steps
 from benchmarks.twin import Twin
-from jaxwir import config, devices, progress, pure, sweep, train
-from jaxwir.data.batches import Augment, Feed
+from jaxwir import config, progress, pure, sweep, train
 from jaxwir.data.dataset import Split
 from jaxwir.nn.layers import BatchNorm
-from jaxwir.steps import Stepper
 from jaxwir.systems.e2e import assembly
 
 CASES = ("infer", "sweep", "train")
@@ -119,19 +117,9 @@ class Bench:
         return work, {"ours_first_s": seconds(work)}
 
     def our_train(self, batch: int) -> Prepared:
-        """The trainer's own steps, shuffling and augmentation included, and the time that compiling them took."""
-        stage, mesh = assembly.Assembly(self.settings, CLASSES).stages()[0], devices.mesh_for(batch)
-        stage = dataclasses.replace(stage, recipe=dataclasses.replace(stage.recipe, batch_size=batch))
-        feed = Feed(Split(self.images, self.labels, self.labels), batch, (0,), mesh)
-        key = jax.device_put(jax.random.key(0), devices.replicated(mesh))
-        blueprint, start = self.blueprint(), time.perf_counter()
-        stepper = Stepper(blueprint, self.weights, stage, 10**6, CLASSES, Augment(**self.settings["augment"]), mesh)
-        stepper.compile(feed.window(0), key)
-
-        def work() -> None:
-            jax.block_until_ready(stepper.advance(feed.window(0), key, 0, self.size.train_steps))
-
-        return work, {"ours_compile_s": time.perf_counter() - start}
+        parts, examples = assembly.Assembly(self.settings, CLASSES), Split(self.images, self.labels, self.labels)
+        sizes = {"classes": CLASSES, "batch": batch, "steps": self.size.train_steps}
+        return our_steps(self.blueprint(), self.weights, parts.stages()[0], parts.augment(), examples, **sizes)
 
     def peer_infer(self, model: peer.Inference) -> Work:
         return lambda: model("forward", self.images[: self.size.infer_images]).cpu()

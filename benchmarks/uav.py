@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,11 +15,10 @@ import jaxwir
 from benchmarks import uav_twin
 from benchmarks.peer import DEVICE, Form
 from benchmarks.timing import Prepared, Result, Worker, race, seconds
-from jaxwir import config, devices, pure, train
+from benchmarks.training import our_steps
+from jaxwir import config, pure, train
 from jaxwir.data import sources
-from jaxwir.data.batches import Feed
 from jaxwir.data.dataset import Split
-from jaxwir.steps import Stepper
 from jaxwir.systems.uav import orders, trials
 from jaxwir.systems.uav.assembly import Assembly
 from jaxwir.systems.uav.model import standardise
@@ -74,29 +72,21 @@ class Bench:
         model, link = train.frozen(pure.outline(self.parts.builder())[0], self.weights), self.parts.link
         examples, notes = self.examples[np.arange(self.size.images)], {}
 
-        def work() -> np.ndarray:
+        def work() -> tuple[np.ndarray, np.ndarray]:
             survey = trials.survey(model, link, examples.images, link.gains_db, 0)
             masks = survey.with_rivals(survey.masks[:, :-1])
-            return masks, trials.send_blocks(model, examples, masks).mean(0)  # type: ignore[return-value]
+            return masks, trials.send_blocks(model, examples, masks).mean(0)
 
         notes["ours_first_s"], (masks, _) = seconds(work), work()
         notes["distinct"] = float(np.mean([len(np.unique(m.reshape(-1, m.shape[-1]), axis=0)) for m in masks]))
         return work, notes
 
     def our_update(self) -> Prepared:
-        """The trainer's own steps in the policy's last phase, shuffling and augmentation included."""
-        batch, (stage,) = self.size.update_batch, (s for s in self.parts.stages() if s.name == "policy_joint")
-        stage = dataclasses.replace(stage, recipe=dataclasses.replace(stage.recipe, batch_size=batch))
-        mesh, blueprint = devices.mesh_for(batch), pure.outline(self.parts.builder())[0]
-        feed, key = Feed(self.examples, batch, (0,), mesh), jax.device_put(jax.random.key(0), devices.replicated(mesh))
-        start = time.perf_counter()
-        stepper = Stepper(blueprint, self.weights, stage, 10**6, self.classes, self.parts.augment(), mesh)
-        stepper.compile(feed.window(0), key)
-
-        def work() -> None:
-            jax.block_until_ready(stepper.advance(feed.window(0), key, 0, self.size.steps))
-
-        return work, {"ours_compile_s": time.perf_counter() - start}
+        """Steps of the policy's last phase."""
+        (stage,) = (stage for stage in self.parts.stages() if stage.name == "policy_joint")
+        blueprint = pure.outline(self.parts.builder())[0]
+        sizes = {"classes": self.classes, "batch": self.size.update_batch, "steps": self.size.steps}
+        return our_steps(blueprint, self.weights, stage, self.parts.augment(), self.examples, **sizes)
 
     def _twin(self, form: Form) -> tuple[Any, Any, Tensor]:
         torch._inductor.config.freezing = True  # it applies only where no gradient is taken

@@ -71,7 +71,7 @@ def _check_field(schema: Schema, field: str, value: Any) -> None:
 def _plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if hasattr(value, "tolist") or (isinstance(value, range)):
+    if hasattr(value, "tolist") or isinstance(value, range):
         return value.tolist() if hasattr(value, "tolist") else list(value)
     raise JaxwirError(f"a config holds numbers, text and lists, not {value!r}; name code as 'module:attribute'")
 

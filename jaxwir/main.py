@@ -177,9 +177,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     fields, rest, words = {}, [], iter(argv)
     for word in words:
         is_field = bool(dotted) and word.startswith(dotted)
-        if (
-            is_field or word in ("--snr_db", "--gain_db")
-        ) and "=" not in word:  # argparse would take "-5:25:1" for a flag
+        # argparse would take "-5:25:1" for a flag
+        if (is_field or word in ("--snr_db", "--gain_db")) and "=" not in word:
             word = f"{word}={next(words, '')}"
         if is_field:
             field, _, value = word.removeprefix(dotted).partition("=")

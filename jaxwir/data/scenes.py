@@ -46,8 +46,8 @@ def from_items(items: Source) -> Source:
     """Test scenes are made of test items alone."""
     splits = {}
     for seed, (name, count) in enumerate(COUNTS.items()):
-        scenes, own = compose(items.splits[name], count, seed), items.splits[name]
+        scenes, origin = compose(items.splits[name], count, seed), digest(items.splits[name].digests)
         # Named by their place and their items, which outlast any resizer's rounding.
-        digests = np.fromiter((digest(f"{digest(own.digests)} {i}".encode()) for i in range(count)), np.uint64)
+        digests = np.fromiter((digest(f"{origin} {i}".encode()) for i in range(count)), np.uint64)
         splits[name] = Split(scenes.images, scenes.labels, digests)
     return Source(TITLE, items.classes, splits)

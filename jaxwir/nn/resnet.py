@@ -29,7 +29,7 @@ def _stem(kernel: Array, images: ops.Maps, dtype: DTypeLike) -> ops.Maps:
 
 
 def _pool(x: ops.Maps) -> ops.Maps:
-    """ReLU and 3x3 max pooling at stride 2, one axis at a time. The zeros of the padding do the ReLU's work too."""
+    """3x3 max pooling at stride 2, one axis at a time, and a ReLU, which makes it safe to pad with zeros."""
     for axis in (1, 2):
         size = x.shape[axis]
         x = jnp.pad(x, [(1, 1) if a == axis else (0, 0) for a in range(4)])

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import DTypeLike
 
 from jaxwir import devices, plugins, pure
 from jaxwir.config import Settings
@@ -50,9 +51,13 @@ class Assembly:
     def other_rates(self) -> list[float]:
         return sorted(set(self.settings["sensing"]["other_rates"]) - {self.settings["sensing"]["rate"]})
 
+    @property
+    def _dtype(self) -> DTypeLike:
+        return devices.compute_dtype(self.settings["precision"])
+
     def _classifier(self, rngs: nnx.Rngs) -> Any:
-        section, dtype = self.settings["classifier"], devices.compute_dtype(self.settings["precision"])
-        classifier = plugins.build("classifier", section, classes=self.classes, dtype=dtype, rngs=rngs)
+        section = self.settings["classifier"]
+        classifier = plugins.build("classifier", section, classes=self.classes, dtype=self._dtype, rngs=rngs)
         if not isinstance(classifier, nnx.Module):
             raise JaxwirError(f"the classifier {section['name']} must be an nnx.Module")
         if self.settings["pretrained"]["classifier"] and not isinstance(classifier, ResNet):
@@ -60,16 +65,16 @@ class Assembly:
         return classifier
 
     def _policy(self, rngs: nnx.Rngs) -> Policy:
-        span_db, dtype = (self.link.gains_db[0], self.link.gains_db[-1]), self.settings["precision"]
-        options = {"grid": self.settings["grid"], "span_db": span_db, "dtype": devices.compute_dtype(dtype)}
+        span_db = self.link.gains_db[0], self.link.gains_db[-1]
+        options = {"grid": self.settings["grid"], "span_db": span_db, "dtype": self._dtype}
         return Policy(**self.settings["policy"], **options, classes=self.classes, rngs=rngs)
 
     def _build(self) -> Drone:
-        rngs, dtype = nnx.Rngs(self.settings["seed"]), devices.compute_dtype(self.settings["precision"])
+        rngs = nnx.Rngs(self.settings["seed"])
         classifier, policy = self._classifier(rngs.fork()), self._policy(rngs.fork())
         options = {name: self.settings["sensing"][name] for name in ("cell", "bits", "stages", "width")}
         rates = self.settings["sensing"]["rate"], *self.other_rates
-        own, *others = (sensing.Sensing(rate=rate, **options, dtype=dtype, rngs=rngs) for rate in rates)
+        own, *others = (sensing.Sensing(rate=rate, **options, dtype=self._dtype, rngs=rngs) for rate in rates)
         return Drone(self.settings["data"]["image_size"], self.settings["grid"], own, others, policy, classifier)
 
     def builder(self) -> Callable[[], Drone]:
