@@ -25,5 +25,5 @@ benchmark: .venv/test
 	touch $@
 
 .venv/test: .venv/base
-	$(BIN)/python -m pip install --quiet --editable ".[test,peer]"
+	$(BIN)/python -m pip install --quiet --editable ".[test,peer,export,pilot]"
 	touch $@

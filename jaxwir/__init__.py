@@ -8,17 +8,46 @@ if TYPE_CHECKING:
     from jaxwir.errors import JaxwirError
     from jaxwir.experiment import open_run, run
     from jaxwir.report.page import write_report
+    from jaxwir.serving.bundle import open_bundle
+    from jaxwir.serving.exporting import export
+    from jaxwir.serving.index import open_index
+    from jaxwir.serving.indexing import update_index
+    from jaxwir.serving.jobs import classify
+    from jaxwir.serving.pilot import Pilot
+    from jaxwir.serving.server import serve
     from jaxwir.systems.e2e.profiling import profile
     from jaxwir.trained import Run
 
-__all__ = ["JaxwirError", "Run", "load_config", "open_run", "profile", "run", "write_report"]
-__version__ = "0.2.0"
+__all__ = [
+    "JaxwirError",
+    "Pilot",
+    "Run",
+    "classify",
+    "export",
+    "load_config",
+    "open_bundle",
+    "open_index",
+    "open_run",
+    "profile",
+    "run",
+    "serve",
+    "update_index",
+    "write_report",
+]
+__version__ = "0.3.0"
 
 # Imported on first use, so that `--help` and `report` do not wait for JAX.
 _HOMES = {
     "JaxwirError": "errors",
     "Run": "trained",
     "load_config": "config",
+    "Pilot": "serving.pilot",
+    "classify": "serving.jobs",
+    "export": "serving.exporting",
+    "open_bundle": "serving.bundle",
+    "open_index": "serving.index",
+    "serve": "serving.server",
+    "update_index": "serving.indexing",
     "open_run": "experiment",
     "profile": "systems.e2e.profiling",
     "run": "experiment",

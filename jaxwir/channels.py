@@ -15,6 +15,7 @@ from jaxtyping import Array, Complex, Float, Key
 from jaxwir.errors import JaxwirError, suggest
 
 Symbols = Complex[Array, "batch symbols"]
+Values = Float[Array, "batch values"]  # the real parts, and then the imaginary parts
 Decibels = Float[Array, ""] | float
 Channel = Callable[[Key[Array, ""], Symbols, Decibels], Symbols]
 
@@ -30,19 +31,32 @@ def noise_variance(snr_db: Decibels) -> Array:
     return 10 ** (-jnp.asarray(snr_db, jnp.float32) / 10)
 
 
-def to_symbols(values: Float[Array, "batch values"]) -> Symbols:
+def _mean_power(values: Values) -> Array:
+    return 2 * jnp.square(values).mean(-1, keepdims=True)
+
+
+def unit_power(values: Values) -> Values:
+    """Scale each image's values so that, paired into symbols, they have mean power 1."""
+    values = values.astype(jnp.float32)
+    return values * jax.lax.rsqrt(_mean_power(values) + _TINY)
+
+
+def limit_power(values: Values, most: float) -> Values:
+    """Scale down each image whose symbols' mean power is above `most`."""
+    return values * jax.lax.rsqrt(jnp.maximum(_mean_power(values) / most, 1))
+
+
+def paired(values: Values) -> Symbols:
+    return jax.lax.complex(*jnp.split(values, 2, axis=-1))
+
+
+def to_symbols(values: Values) -> Symbols:
     """Pair real values into complex symbols, at mean power 1 for each image."""
-    z = jax.lax.complex(*jnp.split(values.astype(jnp.float32), 2, axis=-1))
-    return z * jax.lax.rsqrt(_power(z).mean(-1, keepdims=True) + _TINY)
+    return paired(unit_power(values))
 
 
-def to_values(z: Symbols) -> Float[Array, "batch values"]:
+def to_values(z: Symbols) -> Values:
     return jnp.concatenate([z.real, z.imag], axis=-1)
-
-
-def limit_power(z: Symbols, most: float) -> Symbols:
-    """Scale down each image whose mean power is above `most`."""
-    return z * jax.lax.rsqrt(jnp.maximum(_power(z).mean(-1, keepdims=True) / most, 1))
 
 
 def _equalise(y: Array, gain: Array | float, disturbance: Array, equalizer: str) -> Array:

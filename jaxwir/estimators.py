@@ -88,6 +88,12 @@ def accuracy(total: np.ndarray, total_square: np.ndarray, images: int) -> Accura
     return Accuracy(mean, np.clip(low, 0, mean), np.clip(high, mean, 1))
 
 
+def grouped_accuracy(scores: np.ndarray, groups: np.ndarray) -> Accuracy:
+    """`accuracy`, where the images of a group may succeed or fail together: the groups' sums give the variance."""
+    deviations = np.bincount(np.unique(groups, return_inverse=True)[1], scores - scores.mean())
+    return accuracy(scores.sum(), np.square(deviations).sum() + len(scores) * scores.mean() ** 2, len(scores))
+
+
 def paired_difference(first: np.ndarray, second: np.ndarray) -> Accuracy:
     """The mean of first - second, for right and wrong answers on the same images, with Agresti and Min's interval."""
     wins, losses, count = np.sum(first & ~second), np.sum(second & ~first), len(first) + 2

@@ -20,16 +20,14 @@ from jaxwir.train import Trainer
 from jaxwir.trained import Data, Run
 from jaxwir.workdir import Workdir
 
-_SKIPPED_SHOWN = 10
-
 
 def _run_class(settings: configs.Settings) -> type[Run]:
     return importlib.import_module(f"jaxwir.systems.{settings['system']}.run").Run
 
 
-def open_run(path: str | os.PathLike[str]) -> Any:
+def open_run(path: str | os.PathLike[str], *, precision: str | None = None) -> Any:
     """Open a finished run, wherever its folder now is and whatever devices trained it. Gives its system's `Run`."""
-    return _run_class(Workdir(path).read()["config"])(path)
+    return _run_class(Workdir(path).read()["config"])(path, precision=precision)
 
 
 def _record(workdir: Workdir, settings: configs.Settings, data: Dataset) -> None:
@@ -44,8 +42,7 @@ def _record(workdir: Workdir, settings: configs.Settings, data: Dataset) -> None
     )
     if data.skipped:
         write_whole(workdir.skipped, "".join(f"{line}\n" for line in data.skipped))
-        progress.say(f"skipped {len(data.skipped):,} files, all listed in {workdir.skipped}:")
-        progress.say("\n".join(f"  {line}" for line in data.skipped[:_SKIPPED_SHOWN]))
+        progress.say_skipped(data.skipped, workdir.skipped)
 
 
 def run(

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.sharding import Mesh
 from jaxtyping import PyTree
 
 from jaxwir import devices, progress, pure
@@ -49,25 +51,45 @@ class Frozen:
         self.blueprint, self._weights = pure.split(model)
         self._placed: dict[int, pure.Weights] = {}
 
+    def module(self) -> Any:
+        return self.blueprint(jax.tree.map(jnp.asarray, self._weights))
+
+    def _on(self, mesh: Mesh) -> pure.Weights:
+        if mesh.size not in self._placed:
+            self._placed[mesh.size] = jax.device_put(self._weights, devices.replicated(mesh))
+        return self._placed[mesh.size]
+
+    def compiled(self, function: Callable, example: np.ndarray) -> Callable[[np.ndarray], PyTree]:
+        """`function(model, None, batch)` for batches shaped like this one, with the least delay. It is run once."""
+        mesh = devices.mesh_for(len(example))
+        weights, batch = self._on(mesh), jax.device_put(example, devices.batched(mesh))
+        with jax.set_mesh(mesh):
+            program = _apply.lower(function, self.blueprint, (), weights, None, batch).compile()
+
+        def run(batch: np.ndarray) -> PyTree:
+            return jax.tree.map(np.asarray, program(weights, None, batch))
+
+        run(example)
+        return run
+
     def map(
-        self, function: Callable, inputs: Inputs, *shared: PyTree, static: tuple = (), title: str = ""
+        self, function: Callable, inputs: Inputs, *shared: PyTree, static: tuple = (), title: str = "", out_of: int = 0
     ) -> Iterator[tuple[np.ndarray, PyTree]]:
         """For each batch: its rows, and `function(model, *static, rows, *inputs[rows], *shared)` as NumPy arrays.
 
         The last batch is padded, so one compiled program serves all. `function` and `static` key that program.
+        If the inputs are part of a larger job, `out_of` is its size, and all its parts share the program.
         """
         count = len(inputs[0])
-        size = _batch_size(count, inputs[0][np.zeros(1, int)].size)
+        size = _batch_size(max(count, out_of), inputs[0][np.zeros(1, int)].size)
         mesh = devices.mesh_for(size)
-        if mesh.size not in self._placed:
-            self._placed[mesh.size] = jax.device_put(self._weights, devices.replicated(mesh))
-        shared = jax.device_put(shared, devices.replicated(mesh))
+        weights, shared = self._on(mesh), jax.device_put(shared, devices.replicated(mesh))
 
         def start(first: int) -> PyTree:
             rows = np.arange(first, first + size).clip(max=count - 1)
             batch = jax.device_put((rows, *(array[rows] for array in inputs)), devices.batched(mesh))
             with jax.set_mesh(mesh):
-                return _apply(function, self.blueprint, static, self._placed[mesh.size], *batch, *shared)
+                return _apply(function, self.blueprint, static, weights, *batch, *shared)
 
         with progress.bar(title, count, "image") as bar:
             following = start(0)

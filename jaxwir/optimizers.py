@@ -21,6 +21,8 @@ class Recipe:
 
 def _schedule(recipe: Recipe, steps: int) -> optax.Schedule:
     peak = recipe.learning_rate
+    if recipe.schedule == "constant":
+        return optax.constant_schedule(peak)
     if recipe.schedule == "step":
         return optax.piecewise_constant_schedule(peak, {steps // 2: 0.1, max(steps * 3 // 4, steps // 2 + 1): 0.1})
     warm = max(steps // 20, 1)
@@ -42,6 +44,8 @@ def build(recipe: Recipe, steps: int, params: Weights) -> optax.GradientTransfor
     rate, decay = _schedule(recipe, steps), recipe.weight_decay
     if recipe.optimizer == "sgd":
         return optax.chain(optax.add_decayed_weights(decay), optax.sgd(rate, momentum=0.9, nesterov=True))
+    if recipe.optimizer == "adam":
+        return optax.chain(optax.add_decayed_weights(decay), optax.adam(rate))
     if recipe.optimizer == "adamw":
         return optax.adamw(rate, weight_decay=decay)
     # Scaled to the size of Adam's updates, so that one learning rate serves both.

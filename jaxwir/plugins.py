@@ -15,6 +15,7 @@ BUILT_IN = {
     "codec": "jaxwir.nn.codecs",
     "channel": "jaxwir.channels",
     "classifier": "jaxwir.nn.resnet",
+    "network": "jaxwir.nn.cnns",
     "reward": "jaxwir.reinforce",
 }
 """For each kind of part, the module in which a name without a colon is looked up."""

@@ -1,9 +1,13 @@
 """What jaxwir tells the user while it works. It all goes to standard error."""
 
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
+
+_SKIPPED_SHOWN = 10
 
 
 class _LogLines(tqdm):
@@ -19,6 +23,17 @@ class _LogLines(tqdm):
 
 def say(message: str) -> None:
     (tqdm.write if sys.stderr.isatty() else print)(message, file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a file's name cannot command the terminal."""
+    return "".join(repr(letter)[1:-1] if letter < " " or "\x7f" <= letter < "\xa0" else letter for letter in text)
+
+
+def say_skipped(lines: Sequence[str], listed_in: Path) -> None:
+    if lines:
+        shown = (f"  {printable(line)}" for line in lines[:_SKIPPED_SHOWN])
+        say("\n".join([f"skipped {len(lines):,} files, all listed in {listed_in}:", *shown]))
 
 
 def bar(title: str, total: int, unit: str, initial: int = 0) -> tqdm:

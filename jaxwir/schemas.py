@@ -12,6 +12,7 @@ Settings = dict[str, Any]
 
 MOST_SYMBOLS = 4096
 MOST_RATES = 8
+GTSRB_TRACK = r"(?:\d{5}_)?(\d{5})_\d{5}"  # [class_]track_frame
 
 # A field's type, the test of its value, and that test in words.
 Rule = tuple[type, Callable[[Any], object], str]
@@ -45,10 +46,10 @@ _WEIGHTS: Rule = str, lambda _: True, "hf:OWNER/NAME, a file, or empty"
 _STAGE = {
     "epochs": _between(float, 0),
     "batch_size": _between(int, 2, 65_536),
-    "optimizer": _one_of("sgd", "adamw", "muon"),
+    "optimizer": _one_of("sgd", "adam", "adamw", "muon"),
     "learning_rate": _between(float, 0),
     "weight_decay": _between(float, 0),
-    "schedule": _one_of("step", "linear"),
+    "schedule": _one_of("constant", "step", "linear"),
 }
 
 
@@ -142,6 +143,28 @@ _UAV: dict[str, Rule] = {
     "sweep.budgets": _list_of(int, 1, 64, 64),
 }
 
+
+def _has_a_group(pattern: str) -> bool:
+    try:
+        return not pattern or re.compile(pattern).groups > 0
+    except re.error:
+        return False
+
+
+def _complete_mec(settings: Settings) -> None:
+    if not settings["stages"]["network"]["epochs"]:
+        raise JaxwirError("stages.network.epochs is 0, so the network would never be trained")
+
+
+_MEC: dict[str, Rule] = {
+    "data.track": (str, _has_a_group, "empty, or a regular expression with a group"),
+    "augment.cutmix": _between(float, 0, 1),
+    "augment.warp": _between(float, 0, 1),
+    "augment.blur": _between(float, 0, 64),
+    "augment.light": _between(float, 0, 2),
+    "features": _between(int, 2, 4096),
+}
+
 SCHEMAS = {
     "e2e": _schema(_E2E, ("backbone", "codec", "channel"), ("backbone", "codec", "joint"), _complete_e2e),
     "uav": _schema(
@@ -150,4 +173,5 @@ SCHEMAS = {
         ("sensing", "rates", "classifier", *_POLICY_STAGES, "sensing_again", "classifier_again"),
         _complete_uav,
     ),
+    "mec": _schema(_MEC, ("network",), ("network",), _complete_mec),
 }

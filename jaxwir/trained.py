@@ -3,26 +3,34 @@
 import abc
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import numpy as np
 from flax import nnx
 
 from jaxwir import checkpoint, config, devices, pure, train
-from jaxwir.data import arrays, images, sources
+from jaxwir.data import arrays, sources
+from jaxwir.data.arrays import Pictures
 from jaxwir.data.batches import Augment
 from jaxwir.data.dataset import Dataset, Split
 from jaxwir.errors import JaxwirError, suggest
+from jaxwir.halves import Halves, Sends, identify
 from jaxwir.inference import Frozen
-from jaxwir.report import page, results
+from jaxwir.report import results
 from jaxwir.steps import Stage
 from jaxwir.workdir import Workdir
 
 Data = str | os.PathLike[str] | Mapping[str, Any]
-Pictures = np.ndarray | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+class Prediction(NamedTuple):
+    """For each image: the likeliest class, and every class's probability in the order of `Run.classes`."""
+
+    labels: list[str]
+    probabilities: np.ndarray
 
 
 class Assembler(Protocol):
@@ -49,11 +57,15 @@ class Run(abc.ABC):
     Assembly: ClassVar[type[Assembler]]
     Row: ClassVar[Any]
 
-    def __init__(self, path: str | os.PathLike[str], dataset: Dataset | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], dataset: Dataset | None = None, precision: str | None = None
+    ) -> None:
         self._folder, self._dataset = Workdir(path), dataset
         manifest = self._folder.read()
         self.path: Path = self._folder.path
         self.config: config.Settings = manifest["config"]
+        if precision is not None:
+            self.config = config.check(self.config | {"precision": precision})
         self.classes: list[str] = manifest["data"]["classes"]
         devices.prepare()
         self._assembly: Any = self.Assembly(self.config, len(self.classes))
@@ -81,6 +93,8 @@ class Run(abc.ABC):
 
     def report(self) -> Path:
         """Write the figures and `report.html` from the results, and return the page's path."""
+        from jaxwir.report import page  # slow to import, and a server never needs it
+
         return page.write_report([self.path])
 
     def weights(self, stage: str | None = None) -> dict[str, np.ndarray]:
@@ -106,15 +120,30 @@ class Run(abc.ABC):
     def _model(self) -> Frozen:
         return self._frozen(None)
 
-    def _examples(self, data: Data | None, split: str) -> Split:
-        if split not in ("test", "validation"):
-            raise JaxwirError(f"split must be test or validation, not {split!r}")
+    def halves(self) -> Halves:
+        """The model as it is indexed with, served and exported."""
+        raise JaxwirError(f"{self.path} is a {self.config['system']} run; only e2e and mec runs can be deployed")
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        return identify(self.config["data"]["image_size"], self.weights())
+
+    def _halves(self, sends: Sends, width: int) -> Halves:
+        return Halves(self._model, self._identity, sends, self.config["data"]["image_size"], width, self.classes)
+
+    def _data(self, data: Data | None) -> Dataset:
         if data is not None or self._dataset is None:
             source = os.fspath(data) if isinstance(data, os.PathLike) else data
             dataset = sources.load(**self.config["data"] | ({} if source is None else {"source": source}))
             self._folder.require_same_data(dataset.fingerprint, dataset.title)
             self._dataset = dataset
-        return getattr(self._dataset, split)
+        return self._dataset
+
+    def examples(self, split: str, data: Data | None = None) -> Split:
+        """The run's own test or validation images. `data` says where they are now."""
+        if split not in ("test", "validation"):
+            raise JaxwirError(f"split must be test or validation, not {split!r}")
+        return getattr(self._data(data), split)
 
     def _sweep_options(self, **given: Any) -> dict[str, Any]:
         """The config's `sweep` section, with the arguments that were given in its place."""
@@ -132,16 +161,10 @@ class Run(abc.ABC):
         return found
 
     def _pixels(self, pictures: Pictures) -> np.ndarray:
-        size = self.config["data"]["image_size"]
-        files = [pictures] if isinstance(pictures, str | os.PathLike) else pictures
-        if not (isinstance(files, Sequence) and files and isinstance(files[0], str | os.PathLike)):
-            batch = np.asarray(pictures)
-            is_one = batch.ndim == 2 or (batch.ndim == 3 and batch.shape[-1] in (1, 3, 4))
-            return arrays.to_pixels(arrays.channels_last(batch[None] if is_one else batch), size)
-        pixels, faults = images.load_all(files, size)
-        if faults:
-            raise JaxwirError(f"cannot read {'; '.join(faults)}")
-        return np.stack(list(pixels.values()))
+        return arrays.pixels_of(pictures, self.config["data"]["image_size"])
 
     def _labels(self, probabilities: np.ndarray) -> list[str]:
         return [self.classes[index] for index in probabilities.argmax(1)]
+
+    def _prediction(self, probabilities: np.ndarray) -> Prediction:
+        return Prediction(self._labels(probabilities), probabilities)

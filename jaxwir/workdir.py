@@ -3,17 +3,14 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from jaxwir import config
 from jaxwir.errors import JaxwirError
-from jaxwir.files import write_whole
+from jaxwir.files import locked, write_whole
 
-FORMAT = 2
+FORMAT = 3
 
 # These may change between two commands on one workdir, since no weight depends on them.
 # The data is compared by its fingerprint instead, so that it can move.
@@ -35,19 +32,8 @@ class Workdir:
         self.figures = self.path / "figures"
         self.report = self.path / "report.html"
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the sole right to write. The system frees it if the process is killed."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise JaxwirError(f"another jaxwir command is writing {self.path}; wait, or use another workdir") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> contextlib.AbstractContextManager:
+        return locked(self.path)
 
     def read(self) -> dict[str, Any]:
         """The manifest: the format's version, the resolved config, and what the data was."""

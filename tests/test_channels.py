@@ -83,7 +83,7 @@ def test_each_image_has_unit_power_whatever_its_batch(seed):
 def test_zero_features_and_a_zero_gain_stay_finite():
     def loss(values, gain):
         z = channels._equalise(channels.to_symbols(values) + 0.1, gain, 0.1, "zf")
-        return channels.to_values(channels.limit_power(z, 10)).sum()
+        return channels.limit_power(channels.to_values(z), 10).sum()
 
     for values, gain in ((jnp.zeros((2, 4)), 1 + 0j), (jnp.ones((2, 4)), 0j)):
         assert all(np.isfinite(x).all() for x in jax.tree.leaves(jax.value_and_grad(loss, (0, 1))(values, gain)))

@@ -13,7 +13,7 @@ from PIL import Image
 from support import CLASSES, ROOT, patterns, refusal, tiny_config
 
 import jaxwir
-from jaxwir import config, pure
+from jaxwir import config, pure, sheets
 from jaxwir.main import main
 from jaxwir.report import results
 from jaxwir.report.e2e.rows import Row
@@ -101,7 +101,7 @@ def test_a_report_compares_runs_and_keeps_their_text_as_text(workdir, tmp_path):
     assert "&lt;script&gt;" in page
     assert "&lt;b&gt;bold" in page
     assert not re.search(r"<script|<b>|(src|href)=\"(?!data:)", page)
-    assert results.to_csv(["name"], [["=1+1"], [-5.0]]) == "name\n[=1+1]\n-5.0\n"
+    assert sheets.to_csv(["name"], [["=1+1"], [-5.0]]) == "name\n[=1+1]\n-5.0\n"
 
 
 def test_results_saved_by_a_spreadsheet_read_the_same(workdir):

@@ -1,9 +1,10 @@
 """Data sets given as arrays: from Python, from a plug-in or from an `.npz` file."""
 
+import os
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from PIL import Image
 from jaxwir.data import images
 from jaxwir.data.dataset import Source, Split, digest, require_memory, split_called
 from jaxwir.errors import JaxwirError
+
+Pictures = np.ndarray | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _ROLES = {"x": "x", "images": "x", "image": "x", "data": "x", "y": "y", "labels": "y", "label": "y", "targets": "y"}
 _CLASS_NAMES = ("class_names", "classes", "label_names")
@@ -38,6 +41,19 @@ def to_pixels(batch: np.ndarray, size: int) -> np.ndarray:
     require_memory(len(batch), size)
     each = list(batch[..., 0] if batch.shape[-1] == 1 else batch)
     return np.stack(list(images.in_parallel(lambda one: images.fit(Image.fromarray(one), size), each, "resize")))
+
+
+def pixels_of(pictures: Pictures, size: int) -> np.ndarray:
+    """A file, a list of files, or an array of one image or many, as a stack of RGB squares."""
+    files = [pictures] if isinstance(pictures, str | os.PathLike) else pictures
+    if not (isinstance(files, Sequence) and files and isinstance(files[0], str | os.PathLike)):
+        batch = np.asarray(pictures)
+        is_one = batch.ndim == 2 or (batch.ndim == 3 and batch.shape[-1] in (1, 3, 4))
+        return to_pixels(channels_last(batch[None] if is_one else batch), size)
+    pixels, faults = images.load_all(files, size)
+    if faults:
+        raise JaxwirError(f"cannot read {'; '.join(faults)}")
+    return np.stack(list(pixels.values()))
 
 
 def _label_values(labels: Any, count: int, split: str) -> np.ndarray:

@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int, Key, UInt8
 
 from jaxwir import devices
+from jaxwir.data import camera
 from jaxwir.data.dataset import Split
 
 _WINDOW_BYTES = 2**26
@@ -25,13 +26,16 @@ class Batch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Augment:
-    """A random shift of up to `shift` pixels, a mirror, quarter turns, and CutMix on a share of the images."""
+    """A random shift of up to `shift` pixels, a mirror, quarter turns, `camera`'s changes, and CutMix on a share."""
 
     shift: int = 0
     flip: bool = False
     cutmix: float = 0.0
     rotate: bool = False
     border: str = "constant"  # how `jnp.pad` fills what a shift uncovers
+    warp: float = 0.0
+    blur: float = 0.0
+    light: float = 0.0
 
     def __call__(self, key: Key[Array, ""], batch: Batch) -> Batch:
         images, targets, progress = batch
@@ -47,6 +51,12 @@ class Augment:
             rows, columns = (jnp.where(half, places[:, ::-1], places) for places in (rows, columns))
         padded = jnp.pad(images, ((0, 0), (self.shift,) * 2, (self.shift,) * 2, (0, 0)), self.border)
         images = jax.vmap(lambda image, rows, columns: image[rows][:, columns])(padded, rows, columns)
+
+        changes = (camera.warp, self.warp), (camera.blur, self.blur), (camera.relight, self.light)
+        for index, (change, strength) in enumerate(changes, 2):
+            images = change(jax.random.fold_in(key, index), images, strength) if strength else images
+        if images.dtype != jnp.uint8:
+            images = jnp.rint(images).clip(0, 255).astype(jnp.uint8)
 
         if self.cutmix:
             reach = jnp.where(mix < self.cutmix, jnp.sqrt(area) * side / 2, 0)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import PIL
 
-from jaxwir.data import images
+from jaxwir.data import images, listing
 from jaxwir.data.dataset import digest
 from jaxwir.files import cache_folder
 
@@ -20,12 +20,10 @@ Loaded = tuple[images.Pixels, int] | str
 
 
 def _stamp(file: Path) -> int:
-    """Changes whenever the file does: unlike the time of modification, that of change cannot be set back."""
     try:
-        status = file.stat()
+        return listing.stamp(file.stat(), os.fsencode(file))
     except OSError:
         return 0
-    return digest(os.fsencode(file) + f" {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode())
 
 
 def _read(path: Path) -> dict[int, Loaded]:

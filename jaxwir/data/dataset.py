@@ -3,7 +3,9 @@
 import dataclasses
 import hashlib
 import os
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 
 import numpy as np
 from jaxtyping import Int, UInt8, UInt64
@@ -38,7 +40,10 @@ def require_memory(images: int, size: int) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Images with labels. `digests` identify the stored images, so they outlast any decoder's rounding."""
+    """Images with labels. `digests` identify the stored images, so they outlast any decoder's rounding.
+
+    In a `Dataset`, the frames of one track share a digest, as copies of one image do.
+    """
 
     images: UInt8[np.ndarray, "count size size 3"]
     labels: Int[np.ndarray, " count"]
@@ -66,6 +71,7 @@ class Source:
     splits: Mapping[str, Split]
     skipped: Sequence[str] = ()  # one line for each file that could not be used
     files: Sequence[str] = ()  # of the training images, where they are files
+    track: str = ""  # a pattern for a file's stem, whose first group is the same for the frames of one track
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,8 +91,16 @@ class Dataset:
         return pixels.mean(0), np.maximum(pixels.std(0), 1)
 
 
+def _by_track(split: Split, files: Sequence[str], pattern: str) -> Split:
+    digests = split.digests.copy()
+    for row, file in enumerate(map(PurePosixPath, files)):
+        if match := re.fullmatch(pattern, file.stem):
+            digests[row] = digest(os.fsencode(f"{split.labels[row]} {match[1]}"))
+    return dataclasses.replace(split, digests=digests)
+
+
 def _carve(split: Split, free: np.ndarray, fraction: float) -> np.ndarray:
-    """A fraction of each class's free images, by lowest digest. Copies of an image stay together."""
+    """A fraction of each class's free images, by lowest digest. Copies of an image, and tracks, stay together."""
     chosen = []
     for label in np.unique(split.labels):
         digests = np.unique(split.digests[free & (split.labels == label)])
@@ -110,6 +124,7 @@ def divide(source: Source, validation_fraction: float, test_fraction: float) -> 
     for name, split in sorted(splits.items()):
         fingerprint.update(name.encode() + split.labels.astype("<i4").tobytes() + split.digests.astype("<u8").tobytes())
 
+    pool = _by_track(pool, source.files, source.track) if source.track else pool
     if "test" not in splits and "validation" in splits:
         splits["test"] = splits.pop("validation")
     free, carved = np.ones(len(pool), bool), {}
@@ -117,7 +132,7 @@ def divide(source: Source, validation_fraction: float, test_fraction: float) -> 
         if name not in splits:
             taken = _carve(pool, free, fraction)
             if not taken.any():
-                raise JaxwirError(f"{source.title} has too few distinct images to spare some for {name}")
+                raise JaxwirError(f"{source.title} has too few distinct images or tracks to spare some for {name}")
             splits[name], free = pool[taken], free & ~taken
             carved[name] = [source.files[row] if source.files else row for row in np.flatnonzero(taken).tolist()]
     return Dataset(

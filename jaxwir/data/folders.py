@@ -1,58 +1,29 @@
 """Data sets stored as one folder for each class, with or without train and test folders above."""
 
-import os
-import re
-import unicodedata
+import dataclasses
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jaxwir.data import cache
 from jaxwir.data.dataset import Source, Split, require_memory, split_called
+from jaxwir.data.listing import spelling, subfolders, visible, walk
 from jaxwir.errors import JaxwirError
-
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
-
-
-def _natural(path: Path) -> tuple[list[str | int], str]:
-    """Sorts 2 before 10, and the same on every file system."""
-    name = _spelling(path)
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.casefold())], name
-
-
-def _spelling(path: Path) -> str:
-    """A name as valid text, with accents in one form: macOS stores them apart from their letters."""
-    return unicodedata.normalize("NFC", os.fsencode(path.name).decode(errors="replace"))
-
-
-def visible(folder: Path) -> list[Path]:
-    entries = (p for p in folder.iterdir() if not p.name.startswith(".") and p.name.casefold() not in _CLUTTER)
-    return sorted(entries, key=_natural)
-
-
-def _files(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    """Every file below a folder. Links are followed, but not round a loop."""
-    if (real := folder.resolve()) in above:
-        return []
-    return [file for p in visible(folder) for file in (_files(p, above | {real}) if p.is_dir() else [p])]
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return [path for path in visible(folder) if path.is_dir()]
 
 
 def _unwrapped(folder: Path) -> Path:
     """Past the lone folder that unpacking an archive leaves around its content."""
-    inside = _subfolders(folder)
-    return _unwrapped(inside[0]) if len(inside) == 1 and _subfolders(inside[0]) else folder
+    inside = subfolders(folder)
+    return _unwrapped(inside[0]) if len(inside) == 1 and subfolders(inside[0]) else folder
 
 
 def _split_folders(root: Path) -> dict[str, Path]:
     """The folder of each split, named as in `train` or `seg_train`. Without any, the root is all for training."""
-    folders = _subfolders(root)
+    folders = subfolders(root)
     found: dict[str, Path] = {}
     for folder in folders:
         # A class may be called "train", so a split must hold folders of its own.
         split = split_called(folder.name.rpartition("_")[2])
-        if split and _subfolders(folder) and found.setdefault(split, folder) != folder:
+        if split and subfolders(folder) and found.setdefault(split, folder) != folder:
             raise JaxwirError(f"both {found[split]} and {folder} look like the {split} images; keep one")
     if not found:
         return {"train": root}
@@ -68,11 +39,11 @@ def _split_folders(root: Path) -> dict[str, Path]:
 
 def _class_folders(split: Path) -> list[Path]:
     """A split's entries, also where it is wrapped in a second folder of its own name."""
-    return visible(split / split.name if _subfolders(split) == [split / split.name] else split)
+    return visible(split / split.name if subfolders(split) == [split / split.name] else split)
 
 
 def _label(folder: Path, classes: list[str]) -> int:
-    name = _spelling(folder)
+    name = spelling(folder.name)
     alike = [name] if name in classes else [c for c in classes if c.casefold() == name.casefold()]
     if len(alike) != 1:
         raise JaxwirError(f"{folder} matches no single class among the training folders")
@@ -83,11 +54,11 @@ def from_folders(root: Path, size: int) -> Source:
     """The training folders name the classes. Files that cannot be used are listed, and left out."""
     top = _unwrapped(root)
     folders = _split_folders(top)
-    classes = [_spelling(path) for path in _class_folders(folders["train"]) if path.is_dir()]
+    classes = [spelling(path.name) for path in _class_folders(folders["train"]) if path.is_dir()]
     if not classes:
         raise JaxwirError(f"{root} has no class folders; put each class's images in a folder of its name")
 
-    others = [] if folders["train"] == top else [path for path in _subfolders(top) if path not in folders.values()]
+    others = [] if folders["train"] == top else [path for path in subfolders(top) if path not in folders.values()]
     skipped = [f"{path}: not a train, validation or test folder" for path in others]
     listed: dict[str, list[tuple[Path, int]]] = {split: [] for split in folders}
     for split, folder in folders.items():
@@ -95,16 +66,23 @@ def from_folders(root: Path, size: int) -> Source:
             if not entry.is_dir():
                 skipped.append(f"{entry}: not in a class folder")
                 continue
-            label, files = _label(entry, classes), _files(entry)
+            label, files = _label(entry, classes), [entry / name for name in walk(entry)]
             if split == "train" and not files:
                 raise JaxwirError(f"the class folder {entry} is empty")
             listed[split] += [(file, label) for file in files]
-    require_memory(sum(map(len, listed.values())), size)
+    source = from_files(root, classes, {split: (folders[split], items) for split, items in listed.items()}, size)
+    return dataclasses.replace(source, skipped=[*skipped, *source.skipped])
 
-    splits, used = {}, []
-    for split, items in listed.items():
+
+def from_files(
+    root: Path, classes: Sequence[str], listed: Mapping[str, tuple[Path, Sequence[tuple[Path, int]]]], size: int
+) -> Source:
+    """From each split's folder, and its files with their labels."""
+    require_memory(sum(len(items) for _, items in listed.values()), size)
+    splits, used, skipped = {}, [], []
+    for split, (folder, items) in listed.items():
         examples = []
-        loaded = cache.load_folder(folders[split], [file for file, _ in items], size, f"read {split}")
+        loaded = cache.load_folder(folder, [file for file, _ in items], size, f"read {split}")
         for result, (file, label) in zip(loaded, items, strict=True):
             if isinstance(result, str):
                 skipped.append(result)
@@ -112,4 +90,4 @@ def from_folders(root: Path, size: int) -> Source:
                 examples.append((result[0], label, result[1]))
                 used += [file.relative_to(root).as_posix()] if split == "train" else []
         splits[split] = Split.of(examples)
-    return Source(_spelling(root.resolve()), classes, splits, skipped, used)
+    return Source(spelling(root.resolve().name), classes, splits, skipped, used)

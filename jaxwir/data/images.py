@@ -1,6 +1,8 @@
 """One image, from a file or an array, as upright 8-bit RGB of the size that the model takes."""
 
+import contextlib
 import io
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import pillow_heif
 from jaxtyping import UInt8
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -21,8 +24,19 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Pillow knows more formats, but hands some of them to outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF")
 MOST_FILE_BYTES = 2**29
+_READ_UNSEEN_BYTES = 2**23
+
+pillow_heif.register_heif_opener()
+
+
+class NotAnImage(JaxwirError):
+    pass
+
+
+class TooLarge(JaxwirError):
+    pass
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
@@ -47,42 +61,73 @@ def to_uint8(values: np.ndarray) -> np.ndarray:
     return np.rint(values * np.float32(scale)).clip(max=255).astype(np.uint8)
 
 
-def fit(image: Image.Image, size: int) -> Pixels:
-    """RGB over a white ground, scaled to cover a square and cropped about its centre."""
+def _rgb(image: Image.Image) -> Image.Image:
+    """8-bit RGB over a white ground."""
     image = _eight_bit(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BICUBIC))
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def decode(content: bytes, size: int) -> Pixels:
-    """A file's content as pixels. Raises `JaxwirError` with the reason if it is not a readable image."""
+def fit(image: Image.Image, size: int) -> Pixels:
+    """In RGB, scaled to cover a square and cropped about its centre."""
+    return np.asarray(ImageOps.fit(_rgb(image), (size, size), Image.Resampling.BICUBIC))
+
+
+@contextlib.contextmanager
+def _with_reasons() -> Iterator[None]:
     try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
-        image.draft(None, (4 * size, 4 * size))  # JPEG decodes far faster at a fraction of its size
-        return fit(ImageOps.exif_transpose(image), size)
+        yield
+    except JaxwirError:
+        raise
     except UnidentifiedImageError:
-        raise JaxwirError("not an image in a known format") from None
+        raise NotAnImage("not an image in a known format") from None
+    except Image.DecompressionBombError as error:
+        raise TooLarge(str(error)) from None
     except Exception as error:  # Pillow's decoders raise many types for a damaged file
-        raise JaxwirError(str(error) or type(error).__name__) from error
+        raise JaxwirError(getattr(error, "strerror", None) or str(error).strip() or type(error).__name__) from error
+
+
+def upright(content: bytes, size: int, most_pixels: float = math.inf) -> Image.Image:
+    """A file's content in RGB, with no more detail than `fit` needs. A `JaxwirError` gives the reason if not."""
+    with _with_reasons():
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
+        if image.width * image.height > most_pixels:
+            raise TooLarge(f"the image is {image.width:,} by {image.height:,}, over {most_pixels:,} pixels")
+        image.draft(None, (4 * size, 4 * size))  # JPEG decodes far faster at a fraction of its size
+        ImageOps.exif_transpose(image, in_place=True)
+        return _rgb(image)
+
+
+def decode(content: bytes, size: int, most_pixels: float = math.inf) -> Pixels:
+    return fit(upright(content, size, most_pixels), size)
+
+
+def read(path: str | os.PathLike[str]) -> bytes:
+    """An image file's content. A large file of another kind, such as a video, is refused unread."""
+    if not os.path.isfile(path):
+        raise JaxwirError("no such file")
+    with _with_reasons(), open(path, "rb") as file:
+        if (size := os.fstat(file.fileno()).st_size) > MOST_FILE_BYTES:
+            raise TooLarge(f"larger than {MOST_FILE_BYTES >> 20} MiB")
+        if size > _READ_UNSEEN_BYTES:
+            Image.open(file, formats=FORMATS)
+            file.seek(0)
+        return file.read()
 
 
 def load(path: Path, size: int) -> tuple[Pixels, int] | str:
     """A file's pixels and digest, or else a line that says why it has none."""
     try:
-        if not path.is_file():
-            return f"{path}: no such file"
-        if path.stat().st_size > MOST_FILE_BYTES:
-            return f"{path}: larger than {MOST_FILE_BYTES >> 20} MiB"
-        content = path.read_bytes()
-        return decode(content, size), digest(content)
-    except (OSError, JaxwirError) as error:
+        return decode(content := read(path), size), digest(content)
+    except JaxwirError as error:
         return f"{path}: {error}"
 
 
 def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
     """`map` on threads, since Pillow's decoders release the interpreter."""
-    chunks = (items[start : start + 64] for start in range(0, len(items), 64))
+    step = int(np.clip(len(items) // (4 * (os.cpu_count() or 1)), 1, 64))
+    chunks = (items[start : start + step] for start in range(0, len(items), step))
     with (
         ThreadPoolExecutor(os.cpu_count()) as pool,
         progress.bar(title, len(items), "image") as bar,

@@ -1,12 +1,13 @@
 """From `data.source` to a data set. Asked-for data is never replaced by the sample."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxwir import plugins
-from jaxwir.data import arrays, cifar, folders, scenes
+from jaxwir.data import arrays, cifar, folders, gtsrb, listing, scenes
 from jaxwir.data.dataset import Dataset, Source, divide, require_memory
 from jaxwir.errors import JaxwirError
 
@@ -31,7 +32,9 @@ def _from_path(path: Path, size: int) -> Source:
     if path.is_dir():
         if unpacked := cifar.unpacked_in(path):
             return cifar.from_folder(unpacked, size)
-        inside = folders.visible(path)
+        if signs := gtsrb.root_in(path):
+            return gtsrb.from_folder(signs, size)
+        inside = listing.visible(path)
         if len(inside) == 1 and inside[0].name.lower().endswith((".npz", *_ARCHIVES)):
             return _from_path(inside[0], size)
         return folders.from_folders(path, size)
@@ -70,6 +73,11 @@ def _read(source: str | Mapping[str, Any], size: int) -> Source:
 
 
 def load(
-    source: str | Mapping[str, Any], image_size: int, validation_fraction: float = 0.05, test_fraction: float = 0.2
+    source: str | Mapping[str, Any],
+    image_size: int,
+    validation_fraction: float = 0.05,
+    test_fraction: float = 0.2,
+    track: str = "",
 ) -> Dataset:
-    return divide(_read(source, image_size), validation_fraction, test_fraction)
+    found = _read(source, image_size)
+    return divide(dataclasses.replace(found, track=found.track or track), validation_fraction, test_fraction)

@@ -4,13 +4,11 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
 
+from jaxwir.channels import Values
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
 from jaxwir.nn.layers import GDN, BatchNorm, Conv, InverseGDN, PReLU
-
-Values = Float[Array, "batch values"]
 
 
 class Encoder(nnx.Module):

@@ -8,11 +8,12 @@ import numpy as np
 from flax import nnx
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, UInt8
 
 from jaxwir.nn import ops
 from jaxwir.nn.blocks import blockwise, keep
 
+Images = UInt8[Array, "batch height width 3"]
 Channels = Float[Array, " channels"]
 
 
@@ -24,6 +25,16 @@ class Affine(NamedTuple):
 
     def __call__(self, x: Array) -> Array:
         return x * self.scale + self.shift
+
+
+class Standardise(nnx.Module):
+    """Pixels to zero mean and unit variance, by the training set's figures for each colour."""
+
+    def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
+        self.mean, self.std = (nnx.Variable(jnp.asarray(x, jnp.float32)) for x in (mean, std))
+
+    def __call__(self, images: Images) -> Array:
+        return (images - self.mean[...]) / self.std[...]
 
 
 class Conv(nnx.Module):

@@ -1,6 +1,8 @@
 """ImageNet weights for a ResNet's trunk, from Hugging Face or a file, under torchvision's and timm's names."""
 
+import collections
 import importlib.util
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -14,19 +16,37 @@ from jaxwir.plugins import blamed_on
 HUB = "hf:"
 _FILE = "model.safetensors"
 
+# ImageNet's, which the weights expect.
+PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
+PIXEL_STD = np.array([0.229, 0.224, 0.225], np.float32) * 255
+
+
+def _file(source: str) -> Path:
+    if source.startswith(HUB):
+        import huggingface_hub
+
+        model, _, revision = source.removeprefix(HUB).partition("@")
+        return Path(huggingface_hub.hf_hub_download(model, _FILE, revision=revision or None))
+    path = Path(source).expanduser().absolute()
+    path = path / _FILE if path.is_dir() else path
+    if not path.is_file():
+        raise JaxwirError(f"the weights {path} do not exist; name a file, or a model as {HUB}OWNER/NAME")
+    return path
+
+
+def pinned(source: str) -> str:
+    """The source, spelt so that it outlasts a change of working folder, or of the model's main branch."""
+    with blamed_on(f"reading the weights {source}"):
+        path = _file(source)
+    return f"{source.partition('@')[0]}@{path.parent.name}" if source.startswith(HUB) else str(path)
+
 
 def read(source: str) -> dict[str, np.ndarray]:
-    """The arrays of `hf:OWNER/NAME`, of a safetensors file or its folder, or of a PyTorch state dictionary."""
-    import huggingface_hub
+    """The arrays of `hf:OWNER/NAME[@REVISION]`, of a safetensors file or its folder, or of PyTorch's own file."""
     import safetensors.numpy
 
     with blamed_on(f"reading the weights {source}"):
-        if source.startswith(HUB):
-            return safetensors.numpy.load_file(huggingface_hub.hf_hub_download(source.removeprefix(HUB), _FILE))
-        path = Path(source).expanduser()
-        path = path / _FILE if path.is_dir() else path
-        if not path.is_file():
-            raise JaxwirError(f"the weights {path} do not exist; name a file, or a model as {HUB}OWNER/NAME")
+        path = _file(source)
         if path.suffix.lower() == ".safetensors":
             return safetensors.numpy.load_file(path)
         if not importlib.util.find_spec("torch"):
@@ -34,6 +54,14 @@ def read(source: str) -> dict[str, np.ndarray]:
         import torch
 
         return {name: x.float().numpy() for name, x in torch.load(path, "cpu", weights_only=True).items()}
+
+
+def layout(arrays: Mapping[str, np.ndarray], source: str) -> tuple[list[int], int]:
+    """The units and the width of the ResNet that these arrays are."""
+    levels = collections.Counter(name[5] for name in arrays if re.fullmatch(r"layer\d\.\d+\.conv1\.weight", name))
+    if not levels or "conv1.weight" not in arrays or "layer1.0.conv3.weight" in arrays:
+        raise JaxwirError(f"{source} is not a ResNet of basic blocks, such as timm's or torchvision's 18 or 34")
+    return [levels[level] for level in sorted(levels)], len(arrays["conv1.weight"])
 
 
 def _layers(trunk: Trunk) -> Iterator[tuple[str, str, ConvNorm]]:

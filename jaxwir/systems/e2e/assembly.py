@@ -15,6 +15,7 @@ from jaxwir.config import Settings
 from jaxwir.data.batches import Augment
 from jaxwir.data.dataset import Dataset
 from jaxwir.errors import JaxwirError
+from jaxwir.nn.layers import Standardise
 from jaxwir.optimizers import Recipe
 from jaxwir.steps import Stage
 from jaxwir.systems.e2e import model as e2e
@@ -107,7 +108,7 @@ class Assembly:
         def build() -> e2e.SplitClassifier:
             rngs = nnx.Rngs(self.settings["seed"])
             backbone, codec = self.backbone(rngs.fork()), self.codec(shape, rngs.fork())
-            return e2e.SplitClassifier(e2e.Standardise(mean, std), backbone, *codec, self.settings["cut"])
+            return e2e.SplitClassifier(Standardise(mean, std), backbone, *codec, self.settings["cut"])
 
         return build
 

@@ -7,30 +7,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Int, Key, UInt8
-from numpy.typing import ArrayLike
+from jaxtyping import Array, Int, Key
 
 from jaxwir import channels
-from jaxwir.channels import Link, Symbols
+from jaxwir.channels import Link, Symbols, Values
 from jaxwir.data.batches import Batch
 from jaxwir.nn.backbones import Backbone, Logits
+from jaxwir.nn.layers import Images, Standardise
 from jaxwir.optimizers import Recipe
 from jaxwir.steps import Stage, cross_entropy
 
-Images = UInt8[Array, "batch height width 3"]
-
 MOST_RECEIVED_POWER = 10.0
 """Zero-forced noise has infinite variance under fading, and one deep fade would wreck a batch's statistics."""
-
-
-class Standardise(nnx.Module):
-    """Pixels to zero mean and unit variance, by the training set's figures for each colour."""
-
-    def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
-        self.mean, self.std = (nnx.Variable(jnp.asarray(x, jnp.float32)) for x in (mean, std))
-
-    def __call__(self, images: Images) -> Array:
-        return (images - self.mean[...]) / self.std[...]
 
 
 class SplitClassifier(nnx.Module):
@@ -46,12 +34,18 @@ class SplitClassifier(nnx.Module):
         depth = self.backbone.depth
         return self.backbone.back(self.backbone.front(self.pixels(images), depth), depth)
 
+    def device_half(self, images: Images) -> Values:
+        """The symbols' real parts and then their imaginary parts. Real arithmetic is all that ONNX has."""
+        return channels.unit_power(self.encoder(self.backbone.front(self.pixels(images), self.cut)))
+
+    def server_half(self, values: Values) -> Logits:
+        return self.backbone.back(self.decoder(channels.limit_power(values, MOST_RECEIVED_POWER)), self.cut)
+
     def transmit(self, images: Images) -> Symbols:
-        return channels.to_symbols(self.encoder(self.backbone.front(self.pixels(images), self.cut)))
+        return channels.paired(self.device_half(images))
 
     def receive(self, symbols: Symbols) -> Logits:
-        values = channels.to_values(channels.limit_power(symbols, MOST_RECEIVED_POWER))
-        return self.backbone.back(self.decoder(values), self.cut)
+        return self.server_half(channels.to_values(symbols))
 
 
 class LabelSender(nnx.Module):

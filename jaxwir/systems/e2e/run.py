@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,20 +11,15 @@ from jaxtyping import Array, PyTree
 
 from jaxwir import config, progress, snr, sweep, trained
 from jaxwir.channels import Link
+from jaxwir.data.arrays import Pictures
 from jaxwir.errors import JaxwirError
+from jaxwir.halves import Halves
 from jaxwir.inference import Frozen
 from jaxwir.report.e2e import rows as e2e_rows
 from jaxwir.report.results import SplitName
 from jaxwir.systems.e2e import assembly, evaluation
 from jaxwir.systems.e2e.model import SplitClassifier
-from jaxwir.trained import Data, Pictures
-
-
-class Prediction(NamedTuple):
-    """For each image: the likeliest class, and every class's probability in the order of `Run.classes`."""
-
-    labels: list[str]
-    probabilities: np.ndarray
+from jaxwir.trained import Data, Prediction
 
 
 def _transmit(model: SplitClassifier, _rows: Array, pixels: Array) -> Array:
@@ -85,7 +80,7 @@ class Run(trained.Run):
         path = self._folder.results
 
         def measure() -> dict[Path, list[e2e_rows.Row]]:
-            examples = self._examples(data, split)
+            examples = self.examples(split, data)
             work = f"{len(points):,} SNRs over {len(examples):,} {split} images, in {job.passes:,} passes"
             progress.say(f"sweep: {work}; compiling")
             rows = job.system(self._model, examples, split)
@@ -93,8 +88,8 @@ class Run(trained.Run):
 
         return (self._save(measure, {path: self.Row}) if save else measure())[path]
 
-    def _prediction(self, probabilities: np.ndarray) -> Prediction:
-        return Prediction(self._labels(probabilities), probabilities)
+    def halves(self) -> Halves:
+        return self._halves("symbols", 2 * self._assembly.data_symbols)
 
     def predict(
         self, pictures: Pictures, snr_db: float = 20.0, *, channel: str | Mapping[str, Any] | None = None, seed: int = 0

@@ -11,18 +11,16 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 from jaxwir import reinforce
 from jaxwir.nn import ops
 from jaxwir.nn.policy import Choice, Gains, Policy, overlaps
+from jaxwir.nn.pretrained import PIXEL_MEAN, PIXEL_STD
 from jaxwir.nn.sensing import PEAK_BITS, Code, Sensing
 
 Images = UInt8[Array, "batch size size 3"]
 Masks = Bool[Array, "*lead blocks"]
 """The chosen blocks, row by row."""
 
-# ImageNet's, which pretrained weights expect. An unsent pixel is zero, and so has the mean's colour.
-PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
-PIXEL_STD = np.array([0.229, 0.224, 0.225], np.float32) * 255
-
 
 def standardise(images: Images | np.ndarray) -> Any:
+    """An unsent pixel is zero, and so has the colour of ImageNet's mean."""
     return (images - PIXEL_MEAN) / PIXEL_STD
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxwir import progress, snr, trained
+from jaxwir.data.arrays import Pictures
 from jaxwir.errors import JaxwirError
 from jaxwir.nn.sensing import Code
 from jaxwir.report.results import SplitName
@@ -16,7 +17,7 @@ from jaxwir.report.uav import rows as uav_rows
 from jaxwir.systems.uav import assembly, messages
 from jaxwir.systems.uav.evaluation import Evaluation
 from jaxwir.systems.uav.model import Drone, to_pixels
-from jaxwir.trained import Data, Pictures
+from jaxwir.trained import Data
 
 
 class Answer(NamedTuple):
@@ -95,7 +96,7 @@ class Run(trained.Run):
         paths = {uav_rows.path(self._folder, kind): kind for kind in kinds}
 
         def evaluate(budgets: Sequence[int]) -> Evaluation:
-            examples = self._examples(data, split)
+            examples = self.examples(split, data)
             progress.say(f"sweep: {len(gains_db):,} gains over {len(examples):,} {split} images; compiling")
             return Evaluation(self._assembly, self._model, examples, split, gains_db, budgets, baselines)
 

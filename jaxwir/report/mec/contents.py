@@ -1,0 +1,101 @@
+"""What the page of mec runs holds."""
+
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+
+from matplotlib.figure import Figure
+
+from jaxwir.report import results
+from jaxwir.report.mec.rows import CLASSES, JPEG_QUALITY, RECALL_AT, ClassRow, Row
+from jaxwir.report.style import COLOURS, MARKERS
+from jaxwir.report.tables import Table
+from jaxwir.workdir import Workdir
+
+TEMPLATE = "mec/page.html.jinja"
+
+_SENT = {"features": "features", "packed": "8-bit features", "jpeg": f"JPEG at {JPEG_QUALITY}", "png": "PNG"}
+_CLASSES_DRAWN = 50
+
+
+def _percent(*shares: float) -> list[str]:
+    return [f"{100 * share:.2f}" for share in shares]
+
+
+def tables(run: str, rows: Sequence[Row]) -> list[Table]:
+    header = ["sent", "bytes", "top-1 %", "95% interval", *(f"recall@{k} %" for k in RECALL_AT), "mAP %"]
+    found = []
+    for split in sorted({row.split for row in rows}):
+        own = [row for row in rows if row.split == split]
+        lines = [
+            [
+                _SENT[row.scheme],
+                f"{row.bytes:,.0f}",
+                *_percent(row.top1),
+                " to ".join(_percent(row.top1_low, row.top1_high)),
+                *_percent(row.recall_at_1, row.recall_at_5, row.recall_at_10, row.map),
+            ]
+            for row in own
+        ]
+        title = f"{run}: {own[0].images:,} {split} images, searched among {own[0].gallery:,} training images"
+        found.append(Table(title, header, lines))
+    return found
+
+
+def _first_split(rows: list) -> list:
+    """The test rows, or else the validation rows."""
+    return [row for row in rows if row.split == min(row.split for row in rows)]
+
+
+def _by_class(folder: Workdir) -> list[ClassRow]:
+    path = folder.details / CLASSES
+    return _first_split(results.read(path, ClassRow)) if path.exists() else []
+
+
+def details(folders: Mapping[str, Workdir]) -> list[Table]:
+    return [
+        Table(
+            f"{run}: the {rows[0].split} images by class",
+            ["class", "images", "recall %", "mAP %"],
+            [[row.name, f"{row.images:,}", *_percent(row.recall, row.map)] for row in rows],
+        )
+        for run, folder in folders.items()
+        if (rows := _by_class(folder))
+    ]
+
+
+def _bytes(runs: Mapping[str, list[Row]]) -> Figure:
+    figure = Figure(figsize=(3.5, 2.6), layout="constrained")
+    axes, marks = figure.subplots(), []
+    for index, rows in enumerate(runs.values()):
+        sizes, top1 = [row.bytes for row in rows], [100 * row.top1 for row in rows]
+        spread = [[100 * abs(getattr(row, end) - row.top1) for row in rows] for end in ("top1_low", "top1_high")]
+        style = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)], "markersize": 3}
+        marks.append(axes.errorbar(sizes, top1, spread, linestyle="", elinewidth=0.8, capsize=2, **style))
+        for row in rows if index == 0 else ():
+            place = row.bytes, 100 * row.top1_high
+            axes.annotate(_SENT[row.scheme], place, (0, 3), textcoords="offset points", ha="center", fontsize=6.5)
+    axes.set(xscale="log", xlabel="Bytes sent for each image", ylabel="Top-1 accuracy (%)")
+    axes.margins(0.15, 0.25)
+    axes.grid(linewidth=0.4, alpha=0.5)
+    labels = [f"{run}; {rows[0].images:,} {rows[0].split} images" for run, rows in runs.items()]
+    figure.legend(marks, labels, loc="outside lower center", frameon=False)
+    return figure
+
+
+def _recalls(run: str, rows: list[ClassRow]) -> Figure:
+    worst = sorted(rows, key=lambda row: row.recall)[:_CLASSES_DRAWN]
+    figure = Figure(figsize=(3.5, 0.8 + 0.105 * len(worst)), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([100 * row.recall for row in worst], range(len(worst)), "o", color=COLOURS[0], markersize=3)
+    axes.set_yticks(range(len(worst)), [row.name[:32] for row in worst], fontsize=6)
+    axes.set(xlabel="Recall (%)", ylim=(len(worst) - 0.5, -0.5))
+    axes.grid(linewidth=0.4, alpha=0.5)
+    axes.set_title(textwrap.fill(f"{run}: {len(worst)} of {len(rows)} classes, worst first", 45), fontsize=6.5)
+    return figure
+
+
+def figures(folders: Mapping[str, Workdir]) -> Iterator[tuple[str, Figure]]:
+    yield "bytes", _bytes({run: _first_split(results.read(folder.results, Row)) for run, folder in folders.items()})
+    for index, (run, folder) in enumerate(folders.items(), 1):
+        if rows := _by_class(folder):
+            yield f"classes-{index}" if len(folders) > 1 else "classes", _recalls(run, rows)

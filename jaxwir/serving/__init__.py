@@ -1,0 +1,1 @@
+"""Indexes, the edge server, and exported bundles."""

@@ -1,0 +1,71 @@
+"""The model behind an index or a server: a trained run, or a pretrained ResNet."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from jaxwir import devices, pure
+from jaxwir.errors import JaxwirError
+from jaxwir.halves import Halves, identify
+from jaxwir.inference import Frozen
+from jaxwir.nn import pretrained
+from jaxwir.nn.cnns import Features
+from jaxwir.nn.layers import Images
+from jaxwir.nn.resnet import Trunk
+
+DEFAULT_WEIGHTS = "hf:timm/resnet18.tv_in1k"
+PRETRAINED_SIZE = 224
+
+Place = str | os.PathLike[str]
+
+
+class Origin(NamedTuple):
+    """Where an embedder is kept. One of the two is empty."""
+
+    run: str = ""
+    weights: str = ""
+
+    def __str__(self) -> str:
+        return self.run or self.weights
+
+
+def origin(run: Place | None, weights: Place | None, otherwise: Origin | None = None) -> Origin:
+    """What the user named, spelt so that it will always mean the same."""
+    if run and weights:
+        raise JaxwirError("the embedder is a run or pretrained weights, but not both")
+    if run:
+        return Origin(run=str(Path(run).expanduser().absolute()))
+    if otherwise and not weights:
+        return otherwise
+    return Origin(weights=pretrained.pinned(os.fspath(weights or DEFAULT_WEIGHTS)))
+
+
+class _Pretrained(nnx.Module):
+    def __init__(self, trunk: Trunk) -> None:
+        self.trunk = trunk
+
+    def device_half(self, images: Images) -> Features:
+        return self.trunk((images - pretrained.PIXEL_MEAN) / pretrained.PIXEL_STD)[-1].mean((1, 2), dtype=jnp.float32)
+
+
+def _pretrained(source: str) -> Halves:
+    devices.prepare()
+    arrays, dtype = pretrained.read(source), devices.compute_dtype("auto")
+    blueprint, shapes = pure.outline(lambda: Trunk(*pretrained.layout(arrays, source), dtype, nnx.Rngs(0)))
+    trunk = blueprint({name: np.zeros(shape.shape, shape.dtype) for name, shape in shapes.items()})
+    pretrained.load(trunk, arrays, source)
+    identity = identify(PRETRAINED_SIZE, pure.split(trunk)[1])
+    pure.freeze([trunk])
+    return Halves(Frozen(_Pretrained(trunk)), identity, "features", PRETRAINED_SIZE, trunk.widths[-1], ())
+
+
+def load(origin: Origin) -> Halves:
+    if not origin.run:
+        return _pretrained(origin.weights)
+    from jaxwir.experiment import open_run  # slow to import
+
+    return open_run(origin.run).halves()

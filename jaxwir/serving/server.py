@@ -1,0 +1,136 @@
+"""The edge server: the app on Waitress, with its model and index."""
+
+import contextlib
+import logging
+import re
+import socket
+import threading
+from pathlib import Path
+from typing import Any, Self
+
+import waitress.server
+from waitress import wasyncore
+
+from jaxwir import progress
+from jaxwir.errors import JaxwirError
+from jaxwir.serving import app, embedders, store
+from jaxwir.serving.embedders import Place
+from jaxwir.serving.index import Index, embedder_of, require_neighbours
+from jaxwir.serving.service import MOST_BATCH, Service
+
+SHORTEST_TOKEN = 16
+_REFRESH_S = 1.0
+
+
+def _check(host: str, port: int, token: str) -> None:
+    recipe = "set JAXWIR_TOKEN, such as to the output of `openssl rand -hex 16`"
+    if not token and not app.is_loopback(host):
+        raise JaxwirError(f"other machines could reach {host!r}, so it needs a token; {recipe}")
+    if token and not re.fullmatch(rf"[!-~]{{{SHORTEST_TOKEN},}}", token):
+        raise JaxwirError(f"a token must be {SHORTEST_TOKEN} or more ASCII characters with no spaces; {recipe}")
+    if not 0 <= port < 2**16:
+        raise JaxwirError(f"the port must be from 0 to 65535, not {port}")
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    """The port is taken at once, so that a clash shows before the model loads. Nothing listens on it yet."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise JaxwirError(f"cannot listen on {host}, port {port}: {error.strerror}") from None
+    return listener
+
+
+def listen(application: Any, listener: socket.socket) -> Any:
+    """A Waitress server, to be `run`. It reads a whole request before a thread takes it, so slow links hold none."""
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # requests are meant to queue
+    return waitress.server.create_server(
+        application,
+        sockets=[listener],
+        threads=2 * MOST_BATCH,
+        connection_limit=400,
+        channel_timeout=60,
+        max_request_body_size=2 * app.MOST_BYTES,  # below this, the app refuses with its own reason
+        asyncore_use_poll=True,
+        ident="jaxwir",
+    )
+
+
+class Server:
+    """Answers at `url` from background threads, until it is closed. Get one from `jaxwir.serve`."""
+
+    def __init__(self, path: Place, host: str, port: int, token: str, k: int, **embedder: Place | None) -> None:
+        _check(host, port, token)
+        require_neighbours(k)
+        self._closed, self._store_lock = threading.Event(), threading.Lock()
+        with contextlib.ExitStack() as cleanup:
+            listener = cleanup.enter_context(_bound(host, port))
+            self._store = cleanup.enter_context(contextlib.closing(store.Store(path))) if store.is_index(path) else None
+            self._service = cleanup.enter_context(contextlib.closing(self._open(path, k, **embedder)))
+            self._waitress = listen(app.create(self._service, self._thumbnail, token), listener)
+            self._cleanup = cleanup.pop_all()
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        self._threads = [threading.Thread(target=work, daemon=True) for work in (self._waitress.run, self._refresh)]
+        for thread in self._threads:
+            thread.start()
+
+    def _open(self, path: Place, k: int, run: Place | None, weights: Place | None) -> Service:
+        if self._store:
+            halves = embedder_of(self._store, run, weights)[1]
+            return Service(halves, Index(self._store, halves), k)
+        if not Path(path, "run.json").expanduser().exists():
+            raise JaxwirError(f"{path} is neither an index nor a run; make an index with `jaxwir index`")
+        if run or weights:
+            raise JaxwirError(f"{path} is a run, and needs no other embedder")
+        return Service(embedders.load(embedders.origin(path, None)), None, k)
+
+    def _thumbnail(self, id: int) -> bytes | None:
+        with self._store_lock:
+            return self._store.thumbnail(id) if self._store else None
+
+    def _refresh(self) -> None:
+        """Take up the index again each time that `jaxwir index` has finished with it."""
+        while (index := self._service.index) and not self._closed.wait(_REFRESH_S):
+            try:
+                with contextlib.closing(store.Store(index.path)) as now:
+                    about = now.about()
+                    if about.get("updates", 0) != index.updates and about["identity"] == index.halves.identity:
+                        self._service.use(Index(now, index.halves))
+            except JaxwirError as error:
+                progress.say(f"jaxwir: serving the index as it was, until a restart: {error}")
+                return
+
+    def wait(self) -> None:
+        self._closed.wait()
+
+    def close(self) -> None:
+        if not self._closed.is_set():
+            self._closed.set()
+            self._waitress.task_dispatcher.shutdown()
+            self._waitress.trigger.pull_trigger(lambda: wasyncore.close_all(self._waitress._map))
+            for thread in self._threads:
+                thread.join()
+            self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def serve(
+    path: Place,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8080,
+    token: str = "",
+    k: int = 10,
+    run: Place | None = None,
+    weights: Place | None = None,
+) -> Server:
+    """Serve an index, or a run alone. It returns once the server is warm and listening. Port 0 takes a free one."""
+    return Server(path, host, port, token, k, run=run, weights=weights)

@@ -1,0 +1,51 @@
+"""CSV files: written so that a spreadsheet runs nothing in them, and read however a spreadsheet saved them."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxwir.errors import JaxwirError
+
+
+class Sheet(NamedTuple):
+    header: list[str]  # in lower case
+    records: list[tuple[int, dict[str, str]]]  # each row that is not empty, with the number of its line
+    delimiter: str
+
+
+def _cell(value: object) -> object:
+    """Text that a spreadsheet would take for a formula, such as "-5 to 20", goes in brackets."""
+    return f"[{value}]" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *([_cell(value) for value in row] for row in rows)])
+    return text.getvalue()
+
+
+def read(path: Path, columns: Collection[str]) -> Sheet:
+    """A file that has these columns, in any order and letter case, under any title rows."""
+    try:
+        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
+    except UnicodeDecodeError:
+        raise JaxwirError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
+    wanted = {name.casefold() for name in columns}
+    found = (len(wanted.intersection(re.findall(r"\w+", line.casefold()))) for line in lines)
+    start = next((index for index, count in enumerate(found) if count >= min(len(wanted), 4)), None)
+    if start is None:
+        raise JaxwirError(f"{path} has no header row with the columns {', '.join(columns)}")
+    delimiter = max(",;\t|", key=lines[start].count)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    try:
+        header = [name.strip().casefold() for name in next(reader)]
+        rows = [(start + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise JaxwirError(f"{path}, line {start + reader.line_num}: {error}") from None
+    if missing := [name for name in columns if header.count(name.casefold()) != 1]:
+        raise JaxwirError(f"{path} must have one column {missing[0]}")
+    records = [(line, dict(zip(header, cells, strict=False))) for line, cells in rows if any(cells)]
+    return Sheet(header, records, delimiter)

@@ -1,0 +1,1 @@
+"""CNN image retrieval on an edge server."""

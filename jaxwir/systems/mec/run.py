@@ -1,0 +1,47 @@
+"""A trained mec run: its measures, and its two halves."""
+
+from pathlib import Path
+
+import numpy as np
+
+from jaxwir import progress, trained
+from jaxwir.data.arrays import Pictures
+from jaxwir.halves import Halves
+from jaxwir.report.mec import rows as mec_rows
+from jaxwir.report.results import SplitName
+from jaxwir.systems.mec import assembly, evaluation
+from jaxwir.trained import Data, Prediction
+
+
+class Run(trained.Run):
+    Assembly = assembly.Assembly
+    Row = mec_rows.Row
+
+    def halves(self) -> Halves:
+        return self._halves("features", self.config["features"])
+
+    def is_swept(self) -> bool:
+        return any(row.split == "test" for row in self.results)
+
+    def sweep(self, *, split: SplitName = "test", data: Data | None = None, save: bool = True) -> list[mec_rows.Row]:
+        """Classify a split's images, and search the training images for each. With `save`, the report is renewed."""
+        path, classes = self._folder.results, self._folder.details / mec_rows.CLASSES
+
+        def measure() -> dict[Path, list]:
+            queries, gallery = self.examples(split, data), self._data(None).train
+            progress.say(f"sweep: {len(queries):,} {split} images against {len(gallery):,} training images; compiling")
+            return dict(zip((path, classes), evaluation.evaluate(self.halves(), queries, gallery, split), strict=True))
+
+        return (self._save(measure, {path: self.Row, classes: mec_rows.ClassRow}) if save else measure())[path]
+
+    def predict(self, pictures: Pictures) -> Prediction:
+        return self.receive(self.transmit(pictures))
+
+    def transmit(self, pictures: Pictures) -> np.ndarray:
+        """The device half: one row of features for each picture."""
+        return self.halves().embed(self._pixels(pictures), title="transmit")
+
+    def receive(self, features: np.ndarray) -> Prediction:
+        """The server half's classifier."""
+        halves = self.halves()
+        return self._prediction(halves.classify(halves.checked(features), title="receive"))
