@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import functools
 import platform
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import torch._inductor.config
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.twin import Twin, rayleigh
+from benchmarks.twin import rayleigh
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 torch.backends.cudnn.benchmark = True
@@ -49,7 +50,7 @@ class Form(NamedTuple):
 class Inference:
     """The twin in inference mode, on NumPy inputs of any length."""
 
-    def __init__(self, twin: Twin, form: Form) -> None:
+    def __init__(self, twin: torch.nn.Module, form: Form) -> None:
         self.form = form
         self._twin = copy.deepcopy(twin).to(DEVICE, torch.bfloat16 if form.bfloat16 else torch.float32).eval()
         self._compiled: dict[str, Callable] = {}
@@ -91,12 +92,17 @@ def sweep_encoding_once(
     return hits.reshape(2, len(snr_db), -1).mean(2).T.cpu().numpy()
 
 
-def training(twin: Twin, form: Form, images: np.ndarray, labels: np.ndarray, steps: int) -> Callable[[], float]:
-    """A function that takes `steps` of the paper's first stage. The peer is spared shuffling and augmentation."""
+_SGD = functools.partial(torch.optim.SGD, lr=0.025, momentum=0.9, weight_decay=5e-4, nesterov=True, fused=True)
+
+
+def training(
+    twin: torch.nn.Module, form: Form, images: np.ndarray, labels: np.ndarray, steps: int, optimise: Callable = _SGD
+) -> Callable[[], float]:
+    """A function that takes `steps`, by default of e2e's first stage. The peer is spared shuffling and augmentation."""
     torch._inductor.config.freezing = False
     model = copy.deepcopy(twin).to(DEVICE).train()
     forward = form.wrap(model, frozen=False)
-    optimizer = torch.optim.SGD(model.parameters(), 0.025, 0.9, weight_decay=5e-4, nesterov=True, fused=True)
+    optimizer = optimise(model.parameters())
     pixels, targets = (torch.as_tensor(array[: form.batch], device=DEVICE) for array in (images, labels))
 
     def advance() -> float:

@@ -19,9 +19,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import jax
 import torch
 
-from benchmarks import e2e, peer, uav
+from benchmarks import e2e, mec, peer, uav
 from benchmarks.timing import Result
 from jaxwir import devices
+from jaxwir.workdir import Workdir
 
 
 def _line(result: Result) -> str:
@@ -31,7 +32,7 @@ def _line(result: Result) -> str:
 
 
 def main() -> None:
-    names = [*e2e.CASES, *uav.CASES]
+    names = [*e2e.CASES, *uav.CASES, *mec.CASES]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", default="", help=f"run the cases that start with this: {', '.join(names)}")
     parser.add_argument("--json", type=Path, help="write the results to this file")
@@ -44,7 +45,8 @@ def main() -> None:
         default=peer.DEVICE.type != "cpu",
         help="compile every side at once, each in its own process, and then race (default: on a GPU)",
     )
-    parser.add_argument("--run", help="a uav workdir, whose weights and test images replace its preset's random ones")
+    parser.add_argument("--run", help="a uav or mec workdir, whose weights replace random ones in its system's cases")
+    parser.add_argument("--images", help="a folder that mec's cases index and post, in place of made-up pictures")
     args = parser.parse_args()
     chosen = [name for name in names if name.startswith(args.only) or args.only.startswith(name)]
     if not chosen:
@@ -57,7 +59,12 @@ def main() -> None:
         parser.error("the peer uses one GPU; set CUDA_VISIBLE_DEVICES to one")
     print(f"jax {jax.__version__}, torch {torch.__version__}, {jax.device_count()} x {jax.devices()[0].device_kind}")
     size, results = args.size or ("cpu" if peer.DEVICE.type == "cpu" else "accelerator"), []
-    for own, run in ((e2e.CASES, e2e.run), (uav.CASES, functools.partial(uav.run, trained=args.run))):
+    trained = {Workdir(args.run).read()["config"]["system"]: args.run} if args.run else {}
+    for own, run in (
+        (e2e.CASES, e2e.run),
+        (uav.CASES, functools.partial(uav.run, trained=trained.get("uav"))),
+        (mec.CASES, functools.partial(mec.run, trained=trained.get("mec"), images=args.images)),
+    ):
         cases = [name for name in own if name in chosen]
         for result in run(cases, size, parallel=args.parallel) if cases else ():
             results.append(result)

@@ -15,16 +15,16 @@ from torch.nn import functional
 Weights = Mapping[str, Any]
 
 
-def _set(tensor: Tensor, array: np.ndarray) -> None:
+def assign(tensor: Tensor, array: np.ndarray) -> None:
     array = array.transpose(3, 2, 0, 1) if array.ndim == 4 else array.T
     tensor.data.copy_(torch.tensor(np.array(array)))
 
 
-def _dense(weights: Weights, name: str) -> nn.Linear:
+def dense(weights: Weights, name: str) -> nn.Linear:
     inputs, outputs = weights[f"{name}.kernel"].shape
     layer = nn.Linear(inputs, outputs, bias=f"{name}.bias" in weights)
     for field, tensor in layer.named_parameters():
-        _set(tensor, weights[f"{name}.{field.replace('weight', 'kernel')}"])
+        assign(tensor, weights[f"{name}.{field.replace('weight', 'kernel')}"])
     return layer
 
 
@@ -75,7 +75,7 @@ class Trunk(nn.Module):
     def load(self, weights: Weights, prefix: str) -> "Trunk":
         tensors = self.state_dict()
         for name, ours in self.names().items():
-            _set(tensors[name], weights[f"{prefix}.{ours}"])
+            assign(tensors[name], weights[f"{prefix}.{ours}"])
         return self
 
 
@@ -94,15 +94,13 @@ class Policy(nn.Module):
         self.size, self.per_block, self.grid = own["image_size"], own["per_block"], settings["grid"]
         self.low, self.high = min(gains), max(gains)
         self.image = Trunk(own["units"], own["width"]).load(weights, "policy.image")
-        self.gain = nn.Sequential(
-            _dense(weights, "policy.gain.first"), nn.Tanh(), _dense(weights, "policy.gain.second")
-        )
+        self.gain = nn.Sequential(dense(weights, "policy.gain.first"), nn.Tanh(), dense(weights, "policy.gain.second"))
         names = (
             ("guess", "steer", "local", "own", "context", "gain", "out", "offset")
             if self.per_block
             else ("hidden", "out")
         )
-        self.joint = nn.ModuleDict({name: _dense(weights, f"policy.joint.{name}") for name in names})
+        self.joint = nn.ModuleDict({name: dense(weights, f"policy.joint.{name}") for name in names})
         self.place = nn.Parameter(torch.tensor(np.array(weights.get("policy.joint.place", 0.0), np.float32)))
 
     def forward(self, x: Tensor, gain_db: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -148,14 +146,14 @@ class Server(nn.Module):
             for name in names:
                 kernel = weights[f"sensing.reconstructor.{name}_kernel"][stage]
                 conv = nn.Conv2d(kernel.shape[2], kernel.shape[3], 3, padding=0 if layers else len(names), bias=False)
-                _set(conv.weight, kernel)
+                assign(conv.weight, kernel)
                 layers += [conv, nn.ReLU(inplace=True)]
             return nn.Sequential(*layers[:-1])
 
         self.denoisers = nn.ModuleList(convs(s, "denoise_in", "denoise", "denoise_out") for s in range(own["stages"]))
         self.residuals = nn.ModuleList(convs(s, "residual_in", "residual_out") for s in range(own["stages"]))
         self.trunk = Trunk(classifier["units"], classifier["width"]).load(weights, "classifier.trunk")
-        self.head, self.dtype = _dense(weights, "classifier.head"), torch.float32
+        self.head, self.dtype = dense(weights, "classifier.head"), torch.float32
 
     def round_convs(self, dtype: torch.dtype) -> "Server":
         for part in (self.denoisers, self.residuals, self.trunk):

@@ -12,7 +12,7 @@ has the measured results.
 from ml_collections import ConfigDict
 
 from jaxwir.config import stage
-from jaxwir.schemas import GTSRB_TRACK
+from jaxwir.data.dataset import GTSRB_TRACK
 
 
 def paper() -> ConfigDict:
@@ -40,17 +40,17 @@ def paper() -> ConfigDict:
 def small() -> ConfigDict:
     config = paper()
     config.name = "mec-small"
-    config.augment.update(shift=4, warp=0.2, blur=2.5, light=0.5)
+    config.augment.update(shift=4, warp=0.2, blur=4.0, light=0.8)
     config.network = {"name": "jaxwir.nn.cnns:CompactCnn", "widths": [32, 64, 128], "cell": 2}
     config.label_smoothing = 0.1
-    config.stages = {"network": stage(6, 128, "muon", 0.006, 0.1)}
+    config.stages = {"network": stage(6, 128, "muon", 0.006, 0.2)}
     return config
 
 
 def fast() -> ConfigDict:
     config = small()
     config.name = "mec-fast"
-    config.stages = {"network": stage(30, 128, "muon", 0.006, 0.1)}
+    config.stages = {"network": stage(30, 128, "muon", 0.006, 0.2)}
     return config
 
 

@@ -17,7 +17,7 @@ Sends = Literal["features", "symbols"]
 MOST_MAGNITUDE = 10**12  # far beyond any real value, and its square is still finite
 
 
-def identify(image_size: int, weights: Mapping[str, np.ndarray]) -> str:
+def identify(image_size: int, weights: Mapping[str, Any]) -> str:
     """A hash that tells one trained model from another, wherever it is kept and in whatever precision it runs."""
     found = hashlib.sha256(str(image_size).encode())
     for name in sorted(weights):

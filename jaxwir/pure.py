@@ -27,7 +27,7 @@ class Blueprint:
     parameters: frozenset[str]
     random_keys: frozenset[str]
 
-    def __call__(self, weights: Mapping[str, Array]) -> Any:
+    def __call__(self, weights: Mapping[str, Any]) -> Any:
         leaves = [jax.random.wrap_key_data(weights[n]) if n in self.random_keys else weights[n] for n in self.names]
         return nnx.merge(self.graph, jax.tree.unflatten(self.tree, leaves))
 

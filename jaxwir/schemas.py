@@ -12,7 +12,6 @@ Settings = dict[str, Any]
 
 MOST_SYMBOLS = 4096
 MOST_RATES = 8
-GTSRB_TRACK = r"(?:\d{5}_)?(\d{5})_\d{5}"  # [class_]track_frame
 
 # A field's type, the test of its value, and that test in words.
 Rule = tuple[type, Callable[[Any], object], str]

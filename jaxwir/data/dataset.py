@@ -12,6 +12,8 @@ from jaxtyping import Int, UInt8, UInt64
 
 from jaxwir.errors import JaxwirError
 
+GTSRB_TRACK = r"(?:\d{5}_)?(\d{5})_\d{5}"  # [class_]track_frame
+
 _SPLIT_NAMES = {
     "train": ("train", "training"),
     "validation": ("validation", "val", "valid", "dev"),

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from jaxwir import sheets
 from jaxwir.data import folders, listing
-from jaxwir.data.dataset import Source
+from jaxwir.data.dataset import GTSRB_TRACK, Source
 from jaxwir.errors import JaxwirError
-from jaxwir.schemas import GTSRB_TRACK
 
 _TEST_LABELS = "GT-final_test.csv"
 _DEEPEST = 3  # of the folders that unpacking leaves around the data

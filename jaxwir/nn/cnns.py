@@ -53,7 +53,7 @@ class PaperCnn(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         (side, _, channels), self.dtype = shape, dtype
-        self.convs = nnx.List([])
+        self.convs: nnx.List = nnx.List([])
         for size, width in zip((3, 3, 4), _require_widths(widths, 3), strict=False):
             bias = nnx.initializers.normal((3 * size * size * channels) ** -0.5)
             self.convs.append(
@@ -78,7 +78,7 @@ class PaperCnn(nnx.Module):
 
         for index, conv in enumerate(self.convs):
             x = blockwise(functools.partial(layer, index < 2), (ops.pack(conv.kernel[...], 1), conv.bias[...]), x)
-        return _dense(self.dense, x, dtype) + self.dense.bias[...]
+        return _dense(self.dense, x, dtype) + self.dense.bias[...]  # type: ignore[index]
 
 
 def _even_contrast(x: ops.Maps) -> ops.Maps:

@@ -30,7 +30,7 @@ class Affine(NamedTuple):
 class Standardise(nnx.Module):
     """Pixels to zero mean and unit variance, by the training set's figures for each colour."""
 
-    def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
+    def __init__(self, mean: np.typing.ArrayLike, std: np.typing.ArrayLike) -> None:
         self.mean, self.std = (nnx.Variable(jnp.asarray(x, jnp.float32)) for x in (mean, std))
 
     def __call__(self, images: Images) -> Array:

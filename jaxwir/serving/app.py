@@ -24,6 +24,7 @@ MOST_BYTES = 2**25
 MOST_PIXELS = 2**26
 MOST_VALUE_BYTES = 2**20
 
+_STATUSES: dict[type, int] = {images.TooLarge: 413, images.NotAnImage: 415}
 _OPEN = ("page", "static", "health")
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 _PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'; base-uri 'none'"
@@ -103,7 +104,7 @@ def _refusal(error: Exception) -> flask.Response:
     if isinstance(error, exceptions.HTTPException):
         headers = {name: value for name, value in error.get_headers() if name != "Content-Type"}
         return _json({"error": error.description}, error.code or 500, **headers)
-    return _json({"error": str(error)}, {images.TooLarge: 413, images.NotAnImage: 415}.get(type(error), 400))
+    return _json({"error": str(error)}, _STATUSES.get(type(error), 400))
 
 
 def create(service: Service, thumbnail: Callable[[int], bytes | None], token: str) -> flask.Flask:

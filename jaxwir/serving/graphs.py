@@ -8,10 +8,40 @@ import jax
 import jax2onnx
 import numpy as np
 import onnx
+from jax import lax
+from jax.extend import core
 from onnx import helper, numpy_helper
 
 OPSET = 21
 _IR_VERSION = 10  # the one that came with that set of operators, so that older runtimes load the files
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+
+
+def _pad(x: jax.Array, value: jax.Array, *, padding_config: Sequence[tuple[int, int, int]]) -> jax.Array:
+    """`lax.pad` by concatenation. jax2onnx 0.20 fails on the original when the batch size is free."""
+    if any(min(low, high) < 0 or interior for low, high, interior in padding_config):
+        return lax.pad(x, value, padding_config)
+    for axis, (low, high, _) in enumerate(padding_config):
+        before, after = (lax.full((*x.shape[:axis], n, *x.shape[axis + 1 :]), value) for n in (low, high))
+        x = lax.concatenate([part for part in (before, x, after) if part.size], axis)
+    return x
+
+
+def _replay(traced: core.ClosedJaxpr, *args: jax.Array) -> list[jax.Array]:
+    """A traced function as its bare primitives, with nested calls written out and `_pad` for padding."""
+    known = dict(zip([*traced.jaxpr.constvars, *traced.jaxpr.invars], [*traced.consts, *args], strict=True))
+
+    def read(variables: Sequence[Any]) -> list[Any]:
+        return [variable.val if isinstance(variable, core.Literal) else known[variable] for variable in variables]
+
+    for equation in traced.jaxpr.eqns:
+        primitive, inputs = equation.primitive, read(equation.invars)
+        if primitive.name in _CALLS:
+            results: Any = _replay(equation.params[_CALLS[primitive.name]], *inputs)
+        else:
+            results = (_pad if primitive is lax.pad_p else primitive.bind)(*inputs, **equation.params)
+        known.update(zip(equation.outvars, results if primitive.multiple_results else [results], strict=True))
+    return read(traced.jaxpr.outvars)
 
 
 def graph(
@@ -21,7 +51,7 @@ def graph(
     traced = jax.make_jaxpr(function)(jax.ShapeDtypeStruct((1, *one.shape), one.dtype))
 
     def of_one(x: jax.Array) -> list[jax.Array]:
-        return [y[0] for y in jax.core.eval_jaxpr(traced.jaxpr, traced.consts, x[None])]
+        return [y[0] for y in _replay(traced, x[None])]
 
     batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch") + one.shape, one.dtype)
     logging.getLogger("jax2onnx").setLevel(logging.ERROR)

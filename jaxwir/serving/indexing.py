@@ -22,7 +22,7 @@ Known = Mapping[str, tuple[int, int, int]]
 class Changes(NamedTuple):
     """What one update did."""
 
-    index: Path
+    path: Path  # of the index
     images: int
     embedded: int
     removed: int

@@ -33,9 +33,9 @@ def _pilot(args: argparse.Namespace) -> Any:
 
 def _index(args: argparse.Namespace) -> None:
     done = jaxwir.update_index(args.folder, args.index, run=args.run, weights=args.weights, pilot=_pilot(args))
-    progress.say_skipped(done.skipped, done.index / "skipped.txt")
+    progress.say_skipped(done.skipped, done.path / "skipped.txt")
     changes = f"{done.embedded:,} embedded, {done.removed:,} removed, {len(done.skipped):,} skipped"
-    print(f"{done.index}: {done.images:,} images indexed ({changes})")
+    print(f"{done.path}: {done.images:,} images indexed ({changes})")
     if done.unfinished:
         raise JaxwirError(f"the pilot did not finish {done.unfinished:,} files; the same command takes them up again")
 

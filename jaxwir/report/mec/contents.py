@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -65,11 +66,16 @@ def details(folders: Mapping[str, Workdir]) -> list[Table]:
 
 def _bytes(runs: Mapping[str, list[Row]]) -> Figure:
     figure = Figure(figsize=(3.5, 2.6), layout="constrained")
-    axes, marks = figure.subplots(), []
+    axes = figure.subplots()
+    marks: list[Any] = []
     for index, rows in enumerate(runs.values()):
         sizes, top1 = [row.bytes for row in rows], [100 * row.top1 for row in rows]
         spread = [[100 * abs(getattr(row, end) - row.top1) for row in rows] for end in ("top1_low", "top1_high")]
-        style = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)], "markersize": 3}
+        style: dict[str, Any] = {
+            "color": COLOURS[index % len(COLOURS)],
+            "marker": MARKERS[index % len(MARKERS)],
+            "markersize": 3,
+        }
         marks.append(axes.errorbar(sizes, top1, spread, linestyle="", elinewidth=0.8, capsize=2, **style))
         for row in rows if index == 0 else ():
             place = row.bytes, 100 * row.top1_high

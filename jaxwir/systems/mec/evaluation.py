@@ -30,13 +30,14 @@ def retrieval(
     queries, gallery = unit(queries), unit(gallery)
     members = {label: np.flatnonzero(gallery_labels == label) for label in np.unique(labels)}
 
-    def measure(one: tuple[np.ndarray, int]) -> tuple[int, float]:
+    def measure(one: tuple[np.ndarray, int]) -> tuple[int, np.floating]:
         distances, label = one
         own = np.sort(distances[members[label]])
         ranks = np.searchsorted(np.sort(distances[distances <= own[-1]]), own, "right")
         return ranks[0], np.mean(np.searchsorted(own, own, "right") / ranks)
 
-    found, step = [], max(_SCORES // len(gallery), 1)
+    found: list[tuple] = []
+    step = max(_SCORES // len(gallery), 1)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for start in range(0, len(queries), step):
             found += pool.map(measure, zip(-queries[start : start + step] @ gallery.T, labels[start:], strict=False))
