@@ -59,8 +59,9 @@ def _train(size: Size) -> Iterator[Result]:
         blueprint, weights, stage, parts.augment(), examples, classes=CLASSES, batch=batch, steps=size.steps
     )
     adam = functools.partial(torch.optim.Adam, lr=1e-3, weight_decay=5e-4, fused=True)
+    read = np.ascontiguousarray(examples.images[:, :42, :42])  # the rest reaches no feature, so neither side reads it
     peers = {
-        str(form): peer.training(mec_twin.Twin(weights), form, examples.images, labels, size.steps, adam)
+        str(form): peer.training(mec_twin.Twin(weights), form, read, labels, size.steps, adam)
         for form in (peer.Form(compiled, True, batch) for compiled in {False, size.is_full})
     }
     for work in (ours, *peers.values()):
@@ -115,7 +116,7 @@ class Bench:
             "y": np.arange(430) % CLASSES,
         }
         brief = {"stages.network.epochs": 2, "stages.network.optimizer": "adamw"}
-        brief |= {} if self.size.is_full else {"network.widths": [8], "network.cell": 8}
+        brief |= {} if self.size.is_full else {"network.widths": [8]}
         return jaxwir.run(jaxwir.load_config("mec:fast", brief), self.scratch / "run", data=data)
 
     @functools.cached_property

@@ -4,7 +4,6 @@ It is the benchmarks' peer and the tests' independent reference, so it imports n
 """
 
 import itertools
-import math
 
 import numpy as np
 import torch
@@ -48,13 +47,16 @@ class Twin(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, cell: int = 2) -> None:
         super().__init__()
         self.is_compact = "network.norm.scale" in weights
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(np.array(weights[f"pixels.{name}"])))
+        if self.is_compact:  # jaxwir pads the first layer's input with zeros, which the twin is spared
+            first = "network.levels.0.0.conv.kernel"
+            weights = {**weights, first: weights[first][:, :, : 3 * cell**2]}
         self.convs = nn.Sequential(*(_compact if self.is_compact else _paper)(weights))
-        self.cell = math.isqrt(next(self.convs.parameters()).shape[1] // 3)
+        self.cell = cell
         self.dense, self.head = dense(weights, "network.dense"), dense(weights, "head")
         self.norm = _norm(weights, "network.norm", nn.BatchNorm1d) if self.is_compact else nn.Identity()
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -6,7 +6,8 @@ python -m benchmarks.twin_server INDEX --batched --compiled --threads=1 --search
 import argparse
 import contextlib
 import copy
-import socket
+import gc
+import signal
 from typing import Any
 
 import faiss
@@ -18,7 +19,8 @@ from torch.nn import functional
 import jaxwir
 from benchmarks import mec_twin
 from benchmarks.peer import DEVICE, Form
-from jaxwir.serving import app, server, service
+from jaxwir.serving import app, batching, service
+from jaxwir.serving.listener import Listener
 from jaxwir.serving.store import Store
 
 
@@ -41,8 +43,8 @@ class TwinService(service.Service):
     def __init__(self, twin: mec_twin.Twin, args: argparse.Namespace, *rest: Any) -> None:
         self._twin, self._args = twin.to(DEVICE, torch.bfloat16).eval(), args
         super().__init__(*rest)
-        if not args.batched:  # as Flask is usually used: each request runs the model on its own thread
-            self._batchers = dict.fromkeys((1, 3), lambda sent: self._answer([sent])[0])  # type: ignore[arg-type]
+        if not args.batched:  # as Flask is usually used: each request runs the model, on a thread
+            self._batchers = dict.fromkeys((1, 3), lambda sent: batching.in_thread(self._answer, [sent])[0])  # type: ignore[arg-type]
 
     def _compile(self, size: int) -> service.Programs:
         twin, side, threads = self._twin, self.halves.image_size, self._args.threads
@@ -81,10 +83,11 @@ def main() -> None:
         vectors, run = np.stack([np.frombuffer(row[2], "<f4") for row in rows]), store.about()["run"]
     index.nearest = Nearest(vectors, args.search)  # type: ignore[assignment]
     answers = TwinService(mec_twin.Twin(jaxwir.open_run(run).weights()), args, index.halves, index, 10)
-    listener = socket.create_server(("127.0.0.1", 0))
-    waitress = server.listen(app.create(answers, lambda _: None, ""), listener)
-    print(f"serving at http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-    waitress.run()
+    listener = Listener("127.0.0.1", 0)
+    listener.start(app.create(answers, lambda _: None, ""))
+    gc.freeze()
+    print(f"serving at {listener.url}", flush=True)
+    signal.pause()
 
 
 if __name__ == "__main__":

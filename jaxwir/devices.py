@@ -25,6 +25,17 @@ _XLA_FLAGS = {
 }
 
 
+def _cores() -> int:
+    """Those that XLA may use."""
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(os.environ.get("PJRT_NPROC", own))
+
+
+def spare_a_core() -> None:
+    """Keep XLA off one core, for a server's Python. Call it before `prepare`."""
+    os.environ.setdefault("PJRT_NPROC", str(max(_cores() - 1, 1)))
+
+
 @functools.cache
 def prepare() -> None:
     """Tune JAX before its first computation. Whatever the user has set stays as it is."""
@@ -33,9 +44,8 @@ def prepare() -> None:
     os.environ["XLA_FLAGS"] = " ".join([flags, *ours]).strip()
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in flags:
         # Cores that each own a part of the batch are faster than cores that share every small operation.
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         with contextlib.suppress(RuntimeError):  # JAX is already running
-            jax.config.update("jax_num_cpu_devices", min(2 ** int(math.log2(cores)), MOST_CPU_DEVICES))
+            jax.config.update("jax_num_cpu_devices", min(2 ** int(math.log2(_cores())), MOST_CPU_DEVICES))
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

@@ -14,6 +14,7 @@ from jaxwir.inference import Frozen
 
 Sends = Literal["features", "symbols"]
 
+_CPU_MOST = 256  # small models finish fewer images faster than the host can hand them out
 MOST_MAGNITUDE = 10**12  # far beyond any real value, and its square is still finite
 
 
@@ -45,11 +46,11 @@ class Halves:
     classes: Sequence[str]
 
     def embed(self, pixels: UInt8[np.ndarray, "count size size 3"], **options: Any) -> Float[np.ndarray, "count width"]:
-        return self.model.collect(embed, (pixels,), **options)
+        return self.model.collect(embed, (pixels,), cpu_most=_CPU_MOST, **options)
 
     def classify(self, values: Float[np.ndarray, "count width"], **options: Any) -> Float[np.ndarray, "count classes"]:
         """Each class's probability."""
-        return self.model.collect(classify, (values,), **options)
+        return self.model.collect(classify, (values,), cpu_most=_CPU_MOST, **options)
 
     def checked(self, values: Any) -> Float[np.ndarray, "count width"]:
         """One vector or many from a user, as float32 rows. Complex symbols become their two parts."""

@@ -37,9 +37,9 @@ class Lazy:
 Inputs = tuple[np.ndarray | Lazy, ...]
 
 
-def _batch_size(count: int, values: int) -> int:
+def _batch_size(count: int, values: int, cpu_most: int) -> int:
     """For inputs of this many values each: enough to keep the devices busy, and little enough to fit."""
-    most, pixels = (32, 2**21) if jax.default_backend() == "cpu" else (2048, 2**23)
+    most, pixels = (cpu_most, 2**21) if jax.default_backend() == "cpu" else (2048, 2**23)
     per_device = 1 << int(np.log2(np.clip(3 * pixels // values, 1, most)))
     return min(per_device * jax.device_count(), 1 << (count - 1).bit_length())
 
@@ -73,15 +73,23 @@ class Frozen:
         return run
 
     def map(
-        self, function: Callable, inputs: Inputs, *shared: PyTree, static: tuple = (), title: str = "", out_of: int = 0
+        self,
+        function: Callable,
+        inputs: Inputs,
+        *shared: PyTree,
+        static: tuple = (),
+        title: str = "",
+        out_of: int = 0,
+        cpu_most: int = 32,
     ) -> Iterator[tuple[np.ndarray, PyTree]]:
         """For each batch: its rows, and `function(model, *static, rows, *inputs[rows], *shared)` as NumPy arrays.
 
         The last batch is padded, so one compiled program serves all. `function` and `static` key that program.
         If the inputs are part of a larger job, `out_of` is its size, and all its parts share the program.
+        `cpu_most` bounds the inputs that each CPU device takes at a time.
         """
         count = len(inputs[0])
-        size = _batch_size(max(count, out_of), inputs[0][np.zeros(1, int)].size)
+        size = _batch_size(max(count, out_of), inputs[0][np.zeros(1, int)].size, cpu_most)
         mesh = devices.mesh_for(size)
         weights, shared = self._on(mesh), jax.device_put(shared, devices.replicated(mesh))
 

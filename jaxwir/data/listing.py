@@ -14,7 +14,7 @@ _NUMBERS = re.compile(r"(\d+)")
 
 def spelling(name: str) -> str:
     """A name as valid text, with accents in one form: macOS stores them apart from their letters."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
+    return name if name.isascii() else unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
 
 
 def natural(name: str) -> tuple[list[str | int], str]:

@@ -14,18 +14,13 @@ from jaxwir.nn import ops
 from jaxwir.nn.blocks import blockwise
 from jaxwir.nn.layers import Affine, BatchNorm
 from jaxwir.nn.resnet import ConvNorm, Folded
+from jaxwir.nn.units import round_up
 
 Features = Float[Array, "batch features"]
 
+_LANES = 16
 # PyTorch's default, for kernels and biases alike: uniform within 1 / √fan-in.
 _TORCH_KERNEL = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-
-
-def _pool(x: ops.Maps) -> ops.Maps:
-    """2x2 max pooling. An odd last row or column is dropped."""
-    batch, height, width, channels = x.shape
-    x = x[:, : height // 2 * 2, : width // 2 * 2].reshape(batch, height // 2, 2, width // 2, 2, channels)
-    return x.max((2, 4))
 
 
 def _require_widths(widths: Sequence[int], most: int) -> list[int]:
@@ -62,38 +57,56 @@ class PaperCnn(nnx.Module):
             side, channels = (side - size + 1) // 2, width
         if side < 1:
             raise JaxwirError(f"PaperCnn pools images of {shape[0]} pixels down to nothing; raise data.image_size")
+        self.side = side
         self.dense = nnx.Linear(side * side * channels, features, kernel_init=_TORCH_KERNEL, rngs=rngs)
 
     def __call__(self, x: ops.Maps) -> Features:
         dtype = self.dtype
 
-        def layer(rectified: bool, weights: tuple[Array, Array], x: ops.Maps) -> ops.Maps:
-            kernel, bias = weights
+        def convolve(kernel: Array, x: ops.Maps) -> ops.Maps:
             if kernel.ndim == 3:  # Winograd's tiles, which pad
-                y = ops.conv(x, kernel, 1, dtype)[:, 1:-1, 1:-1]
-            else:
-                y = ops.padded_conv(x, kernel, 1, (0, 0), dtype)
-            y = _pool(y) + bias
-            return (jax.nn.relu(y) if rectified else y).astype(dtype)
+                return ops.conv(x, kernel, 1, dtype)[:, 1:-1, 1:-1]
+            return ops.padded_conv(x, kernel, 1, (0, 0), dtype)
 
+        def first(kernel: Array, x: ops.Maps) -> ops.Maps:
+            return ops.max_pool(convolve(kernel, x))
+
+        needed = self.side  # pooling drops odd rows and columns, so the last pixels reach no feature
+        for conv in reversed(self.convs):
+            needed = 2 * needed + len(conv.kernel) - 1
+        x = x[:, :needed, :needed]
         for index, conv in enumerate(self.convs):
-            x = blockwise(functools.partial(layer, index < 2), (ops.pack(conv.kernel[...], 1), conv.bias[...]), x)
+            # The first maps are cheaper to compute again than to store for the backward pass, and the rest are not.
+            kernel = ops.pack(conv.kernel[...], 1)
+            x = (ops.max_pool(blockwise(convolve, kernel, x)) if index else blockwise(first, kernel, x)) + conv.bias[
+                ...
+            ]
+            x = jax.nn.relu(x) if index < 2 else x
         return _dense(self.dense, x, dtype) + self.dense.bias[...]  # type: ignore[index]
 
 
-def _even_contrast(x: ops.Maps) -> ops.Maps:
-    """Each image at zero mean and unit variance. The floor keeps a flat image from becoming noise."""
-    x = x - x.mean((1, 2, 3), keepdims=True)
-    return x * jax.lax.rsqrt(jnp.square(x).mean((1, 2, 3), keepdims=True) + 1e-4)
+def _cells(size: int, _: None, images: ops.Maps) -> ops.Maps:
+    """`ops.to_cells` of each image at zero mean and unit variance, with zero channels that fill the vector units.
+
+    The images come already reshaped to the cells' shape, which moves no value.
+    """
+    x = images.reshape(len(images), -1)
+    x = x - x.mean(1, keepdims=True)
+    x = x * jax.lax.rsqrt(jnp.square(x).mean(1, keepdims=True) + 1e-4)  # the floor keeps a flat image flat
+    side, channels = images.shape[1], images.shape[-1] // size
+    x = ops.written(x).reshape(len(x), side, size, side, channels)
+    zeros = jnp.zeros((len(x), side, side, -size * channels % _LANES))
+    return jnp.concatenate([*(x[:, :, row] for row in range(size)), zeros], axis=-1)
 
 
-def _run_level(layers: Sequence[Folded], x: ops.Maps) -> ops.Maps:
-    first, second = layers
-    return jax.nn.relu(_pool(second(ops.written(jax.nn.relu(first(x)))))).astype(first.kernel.dtype)
+def _run_level(cell: int, level: Sequence[Folded], x: ops.Maps) -> ops.Maps:
+    (first, second), x = level, _cells(cell, None, x) if cell else x
+    x = ops.pooled_conv(ops.written(jax.nn.relu(first(x))), second.kernel, second.kernel.dtype)
+    return ops.written(jax.nn.relu(x + second.bias))
 
 
 def _finish_level(norm: Affine, y: ops.Maps) -> ops.Maps:
-    return jax.nn.relu(_pool(norm(y))).astype(y.dtype)
+    return jax.nn.relu(ops.max_pool(norm(y))).astype(y.dtype)
 
 
 class CompactCnn(nnx.Module):
@@ -119,7 +132,7 @@ class CompactCnn(nnx.Module):
         self.levels = nnx.List(
             [
                 nnx.List([ConvNorm(inputs, width, 3, 1, dtype, rngs), ConvNorm(width, width, 3, 1, dtype, rngs)])
-                for inputs, width in zip([shape[-1] * cell**2, *widths], widths, strict=False)
+                for inputs, width in zip([round_up(shape[-1] * cell**2, _LANES), *widths], widths, strict=False)
             ]
         )
         self.folded_levels: list = nnx.data([])
@@ -132,13 +145,16 @@ class CompactCnn(nnx.Module):
     def freeze(self) -> None:
         """Replace the trainable layers by their inference form, so that no call has to fold them."""
         self.folded_levels, self.levels = nnx.data(self._fold()), nnx.List([])
+        self.dense.kernel.set_value(self.dense.kernel[...].astype(self.dtype))
 
     def __call__(self, images: ops.Maps) -> Features:
-        x = ops.to_cells(_even_contrast(images), self.cell)
+        side = images.shape[1] // self.cell
+        x = images.reshape(len(images), side, side, -1)
         if self.norm.use_running_average:
-            for level in self.folded_levels or self._fold():
-                x = blockwise(_run_level, level, x)
+            for index, level in enumerate(self.folded_levels or self._fold()):
+                x = blockwise(functools.partial(_run_level, 0 if index else self.cell), level, x)
         else:
+            x = blockwise(functools.partial(_cells, self.cell), None, x)
             for first, second in self.levels:
                 y, norm = second(*first(x))
                 x = blockwise(_finish_level, norm, y)

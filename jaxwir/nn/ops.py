@@ -159,6 +159,20 @@ def conv(x: Maps, kernel: Array, stride: int, dtype: DTypeLike) -> Maps:
     return padded_conv(x, kernel, stride, ((len(kernel) - 1) // 2, len(kernel) // 2), dtype)
 
 
+def max_pool(x: Maps) -> Maps:
+    """2x2 max pooling. An odd last row or column is dropped."""
+    batch, height, width, channels = x.shape
+    return x[:, : height // 2 * 2, : width // 2 * 2].reshape(batch, height // 2, 2, width // 2, 2, channels).max((2, 4))
+
+
+def pooled_conv(x: Maps, kernel: Array, dtype: DTypeLike) -> Maps:
+    """`max_pool` of `conv`, for inference. A tile of Winograd's is one pooling window, so it is never laid out."""
+    if kernel.ndim == 4:
+        return max_pool(rounded(conv(x, kernel, 1, dtype), dtype))
+    maxima = winograd.tile_maxima(_product(winograd.input_tiles(even(x)), kernel, dtype), even(x).shape)
+    return maxima[:, : x.shape[1] // 2, : x.shape[2] // 2]
+
+
 def _taps(x: Maps, size: int, stride: int) -> list[Maps]:
     """What each tap of a kernel reads."""
     height, width = (side - size + 1 for side in x.shape[1:3])

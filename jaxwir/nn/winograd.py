@@ -45,6 +45,13 @@ def output_tiles(x: Array) -> Float[Array, "16 channels tiles"]:
     return (np.kron(_A, _A) @ y).reshape(16, channels, -1)
 
 
+def tile_maxima(tiles: Tiles, shape: Sequence[int]) -> Array:
+    """The largest of each tile's four outputs, which is 2x2 max pooling of what `untile` would give."""
+    m = tiles.reshape(4, 4, shape[0], shape[1] // 2, shape[2] // 2, -1)
+    rows = [m[0, j] + m[1, j] + m[2, j] for j in range(4)], [m[1, j] - m[2, j] - m[3, j] for j in range(4)]
+    return jnp.maximum(*(jnp.maximum(r[0] + r[1] + r[2], r[1] - r[2] - r[3]) for r in rows))
+
+
 def untile(tiles: Tiles, shape: Sequence[int]) -> Array:
     """Aᵀ m A for each tile m, laid out again as maps of the given batch, height and width."""
     batch, height, width = shape[:3]

@@ -1,16 +1,17 @@
 """The HTTP interface, as a Flask app. docs/server.md describes it."""
 
+import contextlib
 import hmac
 import ipaddress
 import json
 import os
-import threading
 import time
 import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
 import flask
+import gevent.lock
 import numpy as np
 from werkzeug import exceptions
 
@@ -18,12 +19,15 @@ from jaxwir import packing
 from jaxwir.data import images
 from jaxwir.errors import JaxwirError
 from jaxwir.halves import Halves
+from jaxwir.serving.batching import in_thread
 from jaxwir.serving.service import Service
 
 MOST_BYTES = 2**25
 MOST_PIXELS = 2**26
 MOST_VALUE_BYTES = 2**20
 
+_SMALL = 2**17  # bytes, and pixels
+_MOST_DECODERS = 6
 _STATUSES: dict[type, int] = {images.TooLarge: 413, images.NotAnImage: 415}
 _OPEN = ("page", "static", "health")
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
@@ -50,9 +54,16 @@ def _addressed_to_loopback(request: flask.Request) -> bool:
         return False
 
 
+def _body(request: flask.Request) -> bytes:
+    content = request.get_data(cache=False)
+    if request.content_length is None and len(content) == request.max_content_length:  # in chunks, and cut short
+        raise exceptions.RequestEntityTooLarge
+    return content
+
+
 def _picture(request: flask.Request) -> bytes:
     if request.mimetype != "multipart/form-data":
-        content = request.get_data(cache=False)
+        content = _body(request)
     elif len(files := [file for _, file in request.files.items(multi=True)]) == 1:
         content = files[0].read()
     else:
@@ -68,7 +79,7 @@ def _values(request: flask.Request, halves: Halves) -> np.ndarray:
         raise JaxwirError(f"add ?model=ID, the identity of the model that computed these {halves.sends}")
     if model != halves.identity:
         raise exceptions.Conflict(f"these {halves.sends} are from another model than this server's, {halves.identity}")
-    content = request.get_data(cache=False)
+    content = _body(request)
     if request.is_json:
         try:
             values = json.loads(content)
@@ -113,7 +124,7 @@ def create(service: Service, thumbnail: Callable[[int], bytes | None], token: st
     app.config["MAX_CONTENT_LENGTH"] = MOST_BYTES
     app.register_error_handler(exceptions.HTTPException, _refusal)
     app.register_error_handler(JaxwirError, _refusal)
-    decoders = threading.Semaphore(os.cpu_count() or 1)  # a decoded picture may take a gigabyte
+    decoders = gevent.lock.Semaphore(min(os.cpu_count() or 1, _MOST_DECODERS))  # a decoded picture may take a gigabyte
 
     @app.before_request
     def guard() -> flask.Response | None:
@@ -143,8 +154,11 @@ def create(service: Service, thumbnail: Callable[[int], bytes | None], token: st
 
     def pixels(request: flask.Request) -> np.ndarray:
         content = _picture(request)
+        if len(content) <= _SMALL:  # quicker than handing it to a thread
+            with contextlib.suppress(images.TooLarge):
+                return images.decode(content, halves.image_size, _SMALL)
         with decoders:
-            return images.decode(content, halves.image_size, MOST_PIXELS)
+            return in_thread(images.decode, content, halves.image_size, MOST_PIXELS)
 
     @app.post("/v1/image")
     def image() -> flask.Response:
@@ -158,7 +172,7 @@ def create(service: Service, thumbnail: Callable[[int], bytes | None], token: st
 
     @app.get("/thumbnails/<int(max=9223372036854775807):id>")
     def thumbnails(id: int) -> flask.Response:
-        if (content := thumbnail(id)) is None:
+        if (content := in_thread(thumbnail, id)) is None:
             raise exceptions.NotFound("the index has no such image")
         return flask.Response(content, headers=_HEADERS, content_type="image/jpeg")
 

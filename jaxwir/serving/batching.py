@@ -1,14 +1,32 @@
-"""Requests from many threads, answered in batches by one."""
+"""One greenlet for each request, and threads for the work that would hold them all up.
 
-import queue
-import threading
+A thread for each request would spend most of its time handing Python's lock to the others.
+"""
+
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import Any
+
+import gevent
+from gevent.event import AsyncResult
 
 
 def sizes(most: int) -> list[int]:
     return [1 << power for power in range(most.bit_length())]
+
+
+def in_thread(work: Callable, *args: Any) -> Any:
+    """`work(*args)`, while other greenlets go on."""
+
+    def caught() -> tuple[Any, Exception | None]:  # gevent would print what escapes a thread
+        try:
+            return work(*args), None
+        except Exception as error:
+            return None, error
+
+    result, error = gevent.get_hub().threadpool.apply(caught)
+    if error:
+        raise error
+    return result
 
 
 class Batcher:
@@ -19,30 +37,21 @@ class Batcher:
 
     def __init__(self, answer: Callable[[list], Sequence], most: int) -> None:
         self._answer, self._most = answer, most
-        self._waiting: queue.SimpleQueue = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._work, daemon=True)
-        self._thread.start()
+        self._waiting: list[tuple[Any, AsyncResult]] = []
+        self._worker: gevent.Greenlet | None = None
 
     def __call__(self, request: Any) -> Any:
-        self._waiting.put((request, future := Future[Any]()))
-        return future.result()
-
-    def close(self) -> None:
-        """Call it once no more requests can come."""
-        self._waiting.put(None)
-        self._thread.join()
+        self._waiting.append((request, result := AsyncResult()))
+        self._worker = self._worker or gevent.spawn(self._work)  # a greenlet that has ended is false
+        return result.get()
 
     def _work(self) -> None:
-        while first := self._waiting.get():
-            size = sizes(min(1 + self._waiting.qsize(), self._most))[-1]
-            batch = [first, *(self._waiting.get() for _ in range(size - 1))]
-            if None in batch:
-                self._waiting.put(batch.pop())
+        while self._waiting:
+            size = sizes(min(len(self._waiting), self._most))[-1]
+            (requests, results), self._waiting = zip(*self._waiting[:size], strict=True), self._waiting[size:]
             try:
-                answers = self._answer([request for request, _ in batch])
+                for result, answer in zip(results, in_thread(self._answer, list(requests)), strict=True):
+                    result.set(answer)
             except Exception as error:
-                for _, future in batch:
-                    future.set_exception(error)
-            else:
-                for (_, future), answer in zip(batch, answers, strict=True):
-                    future.set_result(answer)
+                for result in results:
+                    result.set_exception(error)

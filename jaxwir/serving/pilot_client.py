@@ -26,7 +26,7 @@ def _last_line(text: object) -> str:
 
 def _task(options: dict[str, Any], shard: Path) -> dict[str, Any]:
     inherited = {name: os.environ[name] for name in ("PYTHONPATH", "HF_HOME", "HF_HUB_CACHE") if name in os.environ}
-    own = {"JAX_NUM_CPU_DEVICES": str(options["task_cores"]), "XDG_CACHE_HOME": str(cache_folder().parent)}
+    own = {"PJRT_NPROC": str(options["task_cores"]), "XDG_CACHE_HOME": str(cache_folder().parent)}
     return {
         "name": shard.stem,
         "executable": sys.executable,

@@ -1,81 +1,50 @@
-"""The edge server: the app on Waitress, with its model and index."""
+"""The edge server: the app, with its model and index."""
 
 import contextlib
-import logging
 import re
-import socket
 import threading
 from pathlib import Path
-from typing import Any, Self
-
-import waitress.server
-from waitress import wasyncore
+from typing import Self
 
 from jaxwir import progress
 from jaxwir.errors import JaxwirError
 from jaxwir.serving import app, embedders, store
 from jaxwir.serving.embedders import Place
 from jaxwir.serving.index import Index, embedder_of, require_neighbours
-from jaxwir.serving.service import MOST_BATCH, Service
+from jaxwir.serving.listener import Listener
+from jaxwir.serving.service import Service
 
 SHORTEST_TOKEN = 16
 _REFRESH_S = 1.0
 
 
-def _check(host: str, port: int, token: str) -> None:
+def _check(host: str, token: str) -> None:
     recipe = "set JAXWIR_TOKEN, such as to the output of `openssl rand -hex 16`"
     if not token and not app.is_loopback(host):
         raise JaxwirError(f"other machines could reach {host!r}, so it needs a token; {recipe}")
     if token and not re.fullmatch(rf"[!-~]{{{SHORTEST_TOKEN},}}", token):
         raise JaxwirError(f"a token must be {SHORTEST_TOKEN} or more ASCII characters with no spaces; {recipe}")
-    if not 0 <= port < 2**16:
-        raise JaxwirError(f"the port must be from 0 to 65535, not {port}")
-
-
-def _bound(host: str, port: int) -> socket.socket:
-    """The port is taken at once, so that a clash shows before the model loads. Nothing listens on it yet."""
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        listener.bind((host, port))
-    except OSError as error:
-        listener.close()
-        raise JaxwirError(f"cannot listen on {host}, port {port}: {error.strerror}") from None
-    return listener
-
-
-def listen(application: Any, listener: socket.socket) -> Any:
-    """A Waitress server, to be `run`. It reads a whole request before a thread takes it, so slow links hold none."""
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # requests are meant to queue
-    return waitress.server.create_server(
-        application,
-        sockets=[listener],
-        threads=2 * MOST_BATCH,
-        connection_limit=400,
-        channel_timeout=60,
-        max_request_body_size=2 * app.MOST_BYTES,  # below this, the app refuses with its own reason
-        asyncore_use_poll=True,
-        ident="jaxwir",
-    )
 
 
 class Server:
     """Answers at `url` from background threads, until it is closed. Get one from `jaxwir.serve`."""
 
     def __init__(self, path: Place, host: str, port: int, token: str, k: int, **embedder: Place | None) -> None:
-        _check(host, port, token)
+        _check(host, token)
         require_neighbours(k)
         self._closed, self._store_lock = threading.Event(), threading.Lock()
         with contextlib.ExitStack() as cleanup:
-            listener = cleanup.enter_context(_bound(host, port))
-            self._store = cleanup.enter_context(contextlib.closing(store.Store(path))) if store.is_index(path) else None
-            self._service = cleanup.enter_context(contextlib.closing(self._open(path, k, **embedder)))
-            self._waitress = listen(app.create(self._service, self._thumbnail, token), listener)
-            self._cleanup = cleanup.pop_all()
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        self._threads = [threading.Thread(target=work, daemon=True) for work in (self._waitress.run, self._refresh)]
-        for thread in self._threads:
-            thread.start()
+            listener = Listener(host, port)
+            cleanup.callback(listener.close)
+            self._store = store.Store(path) if store.is_index(path) else None
+            if self._store:
+                cleanup.callback(self._store.close)
+            self._service = self._open(path, k, **embedder)
+            listener.start(app.create(self._service, self._thumbnail, token))
+            cleanup.pop_all()
+        self.url, self._listener = listener.url, listener
+        self._refresher = threading.Thread(target=self._refresh, daemon=True)
+        self._refresher.start()
 
     def _open(self, path: Place, k: int, run: Place | None, weights: Place | None) -> Service:
         if self._store:
@@ -109,11 +78,10 @@ class Server:
     def close(self) -> None:
         if not self._closed.is_set():
             self._closed.set()
-            self._waitress.task_dispatcher.shutdown()
-            self._waitress.trigger.pull_trigger(lambda: wasyncore.close_all(self._waitress._map))
-            for thread in self._threads:
-                thread.join()
-            self._cleanup.close()
+            self._listener.close()
+            self._refresher.join()
+            if self._store:
+                self._store.close()
 
     def __enter__(self) -> Self:
         return self

@@ -64,12 +64,8 @@ class Service:
             index.nearest.search(np.ones((size, self.halves.width)), self.k)  # type: ignore[union-attr]
         self.index = index
 
-    def close(self) -> None:
-        for batcher in self._batchers.values():
-            batcher.close()
-
     def __call__(self, sent: np.ndarray) -> Answer:
-        """The answer to one image's pixels, or to its values. Any thread may ask."""
+        """The answer to one image's pixels, or to its values. Any greenlet may ask."""
         index, top, found, *rest = self._batchers[sent.ndim](sent)
         neighbours = [
             {

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import json
 import os
 import signal
@@ -69,12 +70,16 @@ def _classify(args: argparse.Namespace) -> None:
 
 
 def _serve(args: argparse.Namespace) -> None:
+    from jaxwir import devices
+
+    devices.spare_a_core()
     options = {name: getattr(args, name) for name in ("host", "port", "k", "run", "weights")}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         jaxwir.serve(args.path, token=os.environ.get("JAXWIR_TOKEN", ""), **options) as server,
         contextlib.suppress(KeyboardInterrupt),
     ):
+        gc.freeze()  # or each full collection would stall the requests while it walks JAX's objects
         print(f"serving {args.path} at {server.url}", flush=True)
         server.wait()
 
