@@ -54,9 +54,9 @@ class TwinService(service.Service):
 
         @torch.inference_mode()
         def embed(pixels: np.ndarray) -> np.ndarray:
-            if torch.get_num_threads() != threads:  # the setting belongs to the calling thread
+            faiss.omp_set_num_threads(threads)  # these settings belong to the calling thread
+            if torch.get_num_threads() != threads:
                 torch.set_num_threads(threads)
-                faiss.omp_set_num_threads(threads)
             return forward(torch.as_tensor(pixels, device=DEVICE)).float().cpu().numpy()
 
         @torch.inference_mode()

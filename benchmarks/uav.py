@@ -22,6 +22,7 @@ from jaxwir.data.dataset import Split
 from jaxwir.systems.uav import orders, trials
 from jaxwir.systems.uav.assembly import Assembly
 from jaxwir.systems.uav.model import standardise
+from jaxwir.trained import Assembler
 
 CASES = ("uav_evaluate", "uav_update")
 CLASSES = 30
@@ -154,7 +155,7 @@ class Bench:
         return work, {}
 
 
-def random_weights(parts: Assembly, random: np.random.Generator) -> pure.Weights:
+def random_weights(parts: Assembler, random: np.random.Generator) -> pure.Weights:
     """Weights under which every layer matters, and no activation grows without bound."""
     weights = {}
     for name, outline in pure.outline(parts.builder())[1].items():

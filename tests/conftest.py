@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 if "JAXWIR_TEST_CACHE" not in os.environ:  # workers and subprocesses inherit it
     os.environ["JAXWIR_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = _own_cache = tempfile.mkdtemp(prefix="jaxwir-")
@@ -15,7 +16,7 @@ else:
 import filelock
 import numpy as np
 import pytest
-from support import patterns, tiny_config
+from support import TINY_MEC, patterns, photos, tiny_config
 
 import jaxwir
 from jaxwir import devices
@@ -53,3 +54,15 @@ def drone():
 def workdir(shared, tmp_path):
     """A copy of the tiny run, which is thereby also a run that has moved."""
     return Path(shutil.copytree(shared / "run", tmp_path / "moved"))
+
+
+@pytest.fixture(scope="session")
+def edge(shared):
+    """A folder with the tiny mec run `run`, 100 `photos`, and their `index`. Tests must not change it."""
+    folder = Path(os.environ["JAXWIR_TEST_CACHE"], "edge")
+    with filelock.FileLock(f"{folder}.lock"):
+        if not (folder / "index" / "skipped.txt").exists():
+            jaxwir.run(jaxwir.load_config("mec", TINY_MEC), folder / "run", data=shared / "data.npz")
+            photos(folder / "photos")
+            jaxwir.update_index(folder / "photos", folder / "index", run=folder / "run")
+    return folder

@@ -1,11 +1,16 @@
 """A model and a data set small enough to train in seconds."""
 
+import contextlib
+import http.client
+import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import jaxwir
 from jaxwir import main
@@ -73,3 +78,46 @@ def cifar_files(edition):
     batches = ["train", "test"] if edition == 100 else [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]
     names_file = "fine_label_names.txt" if edition == 100 else "batches.meta.txt"
     return images, labels, {f"{name}.bin": batch for name in batches} | {names_file: b"a\nb\nc\n\n"}
+
+
+TINY_MEC = {
+    "precision": "float32",
+    "data.image_size": 16,
+    "data.validation_fraction": 0.1,
+    "augment.shift": 0,
+    "network.widths": [8],
+    "features": 12,
+    "stages.network.batch_size": 16,
+    "stages.network.optimizer": "adamw",
+    "stages.network.epochs": 6,
+}
+FOLDERS = ["10", "2", "<img src=x onerror=alert(1)>", "=1+1", "café", "it's; DROP TABLE images", "seven"]
+
+
+def photos(folder, count=100):
+    """The test images of `patterns` as PNG files, each class in one of `FOLDERS`."""
+    arrays, files = patterns(), []
+    for index, (image, label) in enumerate(zip(arrays["x_test"][:count], arrays["y_test"], strict=False)):
+        (folder / FOLDERS[label]).mkdir(parents=True, exist_ok=True)
+        files.append(folder / FOLDERS[label] / f"{index}.png")
+        Image.fromarray(image).save(files[-1])
+    return files
+
+
+def cosines(queries, gallery):
+    queries, gallery = (np.asarray(x, np.float64) for x in (queries, gallery))
+    return queries @ gallery.T / np.outer(np.linalg.norm(queries, axis=1), np.linalg.norm(gallery, axis=1))
+
+
+def ask(url, path, body=None, **headers):
+    """A server's status and answer. Headers are named with underscores for dashes."""
+    with contextlib.closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=60)) as connection:
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        connection.request("GET" if body is None else "POST", path, body, headers)
+        response = connection.getresponse()
+        content = response.read()
+    return response.status, json.loads(content) if response.getheader("Content-Type") == "application/json" else content
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

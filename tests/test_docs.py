@@ -1,19 +1,14 @@
 """The examples in the docs, run as written."""
 
-import re
 import shlex
 import sys
 from unittest.mock import ANY
 
 import pytest
-from support import ROOT, refusal
+from support import examples, refusal
 
 import jaxwir
 from jaxwir.main import main
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def code(page, language):

@@ -1,16 +1,20 @@
-"""A run stored by each released format still opens, and gives what it gave."""
+"""What was stored in each released format still opens, and gives what it gave."""
 
 import shutil
 
 import numpy as np
-from support import ROOT, patterns
+import pytest
+from support import ROOT, patterns, photos
 
 import jaxwir
 from jaxwir import workdir
+from jaxwir.serving import bundle, store
+
+FORMATS = ROOT / "tests" / "formats"
 
 
 def stored(version, tmp_path):
-    folder = shutil.copytree(ROOT / "tests" / "formats" / str(version), tmp_path / "run")
+    folder = shutil.copytree(FORMATS / str(version), tmp_path / "run")
     return jaxwir.open_run(folder), np.load(folder / "expected.npz"), patterns()
 
 
@@ -40,5 +44,29 @@ def test_a_uav_run_of_format_2(tmp_path):
     assert_sweeps_as_before(run, arrays)
 
 
-def test_every_format_has_a_stored_run():
-    assert sorted(int(path.name) for path in (ROOT / "tests" / "formats").iterdir()) == [*range(1, workdir.FORMAT + 1)]
+def test_a_mec_run_of_format_3(tmp_path):
+    run, expected, arrays = stored(3, tmp_path)
+    np.testing.assert_allclose(run.transmit(arrays["x_test"][:4]), expected["features"], atol=1e-4)
+    np.testing.assert_allclose(run.predict(arrays["x_test"][:4]).probabilities, expected["probabilities"], atol=1e-4)
+    assert_sweeps_as_before(run, arrays)
+
+
+def test_an_index_of_format_1(tmp_path):
+    index, files = shutil.copytree(FORMATS / "index-1", tmp_path / "index"), photos(tmp_path / "photos", 7)
+    best = jaxwir.open_index(index, run=FORMATS / "3").search(files[4])[0][0]
+    assert best == ("/photos/café/4.png", pytest.approx(1), "café")
+    assert jaxwir.update_index(tmp_path / "photos", index, run=FORMATS / "3")[1:4] == (7, 0, 0)
+    assert store.Store(index).thumbnail(jaxwir.open_index(index).ids[0].item()).startswith(b"\xff\xd8")
+
+
+def test_a_bundle_of_format_1():
+    found, expected = jaxwir.open_bundle(FORMATS / "bundle-1"), np.load(FORMATS / "bundle-1" / "test_vectors.npz")
+    packets = found.transmit(expected["pixels"], packed=True)
+    np.testing.assert_allclose(found.receive(packets), expected["probabilities"], atol=0.01)
+    assert found.manifest["model"] == jaxwir.open_run(FORMATS / "3").halves().identity
+
+
+def test_every_format_has_a_stored_example():
+    kinds = {"": workdir.FORMAT, "index-": store.FORMAT, "bundle-": bundle.FORMAT}
+    expected = {f"{kind}{version + 1}" for kind, latest in kinds.items() for version in range(latest)}
+    assert {path.name for path in FORMATS.iterdir()} == expected

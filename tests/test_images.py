@@ -25,7 +25,7 @@ def assert_quadrants(pixels):
     np.testing.assert_allclose(pixels[8::16, 8::16].astype(int), QUADRANTS, atol=6)
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "HEIF"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_every_exif_orientation_loads_upright(orientation, format):
     flat, turned = PICTURE, PICTURE.swapaxes(0, 1)
@@ -41,8 +41,10 @@ def test_every_exif_orientation_loads_upright(orientation, format):
     ]
     exif = Image.Exif()
     exif[0x0112] = orientation
-    options = {"lossless": True} if format == "WEBP" else {}
-    assert_quadrants(images.decode(saved(Image.fromarray(stored[orientation - 1]), format, exif=exif, **options), 32))
+    options = {"lossless": True} if format == "WEBP" else {"quality": 95} if format == "HEIF" else {}
+    assert_quadrants(
+        images.decode(saved(Image.fromarray(stored[orientation - 1]), format, exif=exif.tobytes(), **options), 32)
+    )
 
 
 @pytest.mark.parametrize(

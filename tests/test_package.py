@@ -20,7 +20,7 @@ def test_the_quick_preset_runs_from_the_wheel(tmp_path):
         [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True
     )
     zipfile.ZipFile(next((source / "dist").glob("*.whl"))).extractall(site)
-    for file in (*ROOT.glob("jaxwir/**/*.py"), *ROOT.glob("jaxwir/**/*.jinja")):
+    for file in (*ROOT.glob("jaxwir/**/*.py"), *ROOT.glob("jaxwir/**/*.jinja"), *ROOT.glob("jaxwir/serving/page/*")):
         assert (site / file.relative_to(ROOT)).exists()
 
     environment = {name: value for name, value in os.environ.items() if name != "JAX_NUM_CPU_DEVICES"}

@@ -15,6 +15,8 @@ FORMAT = 1
 MANIFEST, DEVICE, SERVER, VECTORS = "manifest.json", "device.onnx", "server.onnx", "test_vectors.npz"
 NEEDS_EXTRA = 'install it with `pip install ".[export]"`'
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # before anything imports onnxruntime
+
 
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
@@ -34,7 +36,6 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def session(model: bytes) -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
     except ModuleNotFoundError:

@@ -14,6 +14,7 @@ from jaxwir.files import cache_folder, write_whole
 os.environ.setdefault("RADICAL_PROFILE", "FALSE")
 os.environ.setdefault("RADICAL_UTILS_NTPHOST", "127.0.0.1")
 os.environ.setdefault("RADICAL_BASE", os.getcwd())
+os.environ["PWD"] = os.getcwd()  # where it keeps its logs
 # It looks for its own scripts on the path, whether or not the environment is activated.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
 if sys.prefix != sys.base_prefix:
