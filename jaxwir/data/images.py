@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import os
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,7 @@ Result = TypeVar("Result")
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF")
 MOST_FILE_BYTES = 2**29
 _READ_UNSEEN_BYTES = 2**23
+_SLOW_S = 1e-3
 
 pillow_heif.register_heif_opener()
 
@@ -125,18 +127,25 @@ def load(path: Path, size: int) -> tuple[Pixels, int] | str:
 
 
 def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
-    """`map` on threads, since Pillow's decoders release the interpreter."""
-    step = int(np.clip(len(items) // (4 * (os.cpu_count() or 1)), 1, 64))
-    chunks = (items[start : start + step] for start in range(0, len(items), step))
-    with (
-        ThreadPoolExecutor(os.cpu_count()) as pool,
-        progress.bar(title, len(items), "image") as bar,
-        warnings.catch_warnings(),
-    ):
+    """`map` on threads, since Pillow's decoders release the interpreter.
+
+    Small images are done so quickly that passing the interpreter around would cost more than it gains.
+    So items are taken one by one, unless a quarter of them prove slow.
+    """
+    with progress.bar(title, len(items), "image") as bar, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about odd metadata, which is harmless here
-        for results in pool.map(lambda chunk: [function(item) for item in chunk], chunks):
-            bar.update(len(results))
-            yield from results
+        done = slow = 0
+        while done < len(items) and slow <= max(done // 4, 2):
+            start, result = time.perf_counter(), function(items[done])
+            done, slow = done + 1, slow + (time.perf_counter() - start > _SLOW_S)
+            bar.update()
+            yield result
+        step = int(np.clip((len(items) - done) // (4 * (os.cpu_count() or 1)), 1, 64))
+        chunks = (items[start : start + step] for start in range(done, len(items), step))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for results in pool.map(lambda chunk: [function(item) for item in chunk], chunks):
+                bar.update(len(results))
+                yield from results
 
 
 def load_all(files: Sequence[str | os.PathLike[str]], size: int) -> tuple[dict[int, Pixels], list[str]]:

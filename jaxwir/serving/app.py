@@ -13,6 +13,7 @@ from typing import Any
 import flask
 import gevent.lock
 import numpy as np
+from PIL import Image
 from werkzeug import exceptions
 
 from jaxwir import packing
@@ -124,6 +125,7 @@ def create(service: Service, thumbnail: Callable[[int], bytes | None], token: st
     app.config["MAX_CONTENT_LENGTH"] = MOST_BYTES
     app.register_error_handler(exceptions.HTTPException, _refusal)
     app.register_error_handler(JaxwirError, _refusal)
+    Image.init()  # or the first request would import the decoders
     decoders = gevent.lock.Semaphore(min(os.cpu_count() or 1, _MOST_DECODERS))  # a decoded picture may take a gigabyte
 
     @app.before_request

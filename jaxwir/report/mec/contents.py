@@ -1,10 +1,11 @@
 """What the page of mec runs holds."""
 
+import itertools
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from jaxwir.report import results
 from jaxwir.report.mec.rows import CLASSES, JPEG_QUALITY, RECALL_AT, ClassRow, Row
@@ -65,26 +66,17 @@ def details(folders: Mapping[str, Workdir]) -> list[Table]:
 
 
 def _bytes(runs: Mapping[str, list[Row]]) -> Figure:
-    figure = Figure(figsize=(3.5, 2.6), layout="constrained")
-    axes = figure.subplots()
-    marks: list[Any] = []
-    for index, rows in enumerate(runs.values()):
-        sizes, top1 = [row.bytes for row in rows], [100 * row.top1 for row in rows]
-        spread = [[100 * abs(getattr(row, end) - row.top1) for row in rows] for end in ("top1_low", "top1_high")]
-        style: dict[str, Any] = {
-            "color": COLOURS[index % len(COLOURS)],
-            "marker": MARKERS[index % len(MARKERS)],
-            "markersize": 3,
-        }
-        marks.append(axes.errorbar(sizes, top1, spread, linestyle="", elinewidth=0.8, capsize=2, **style))
-        for row in rows if index == 0 else ():
-            place = row.bytes, 100 * row.top1_high
-            axes.annotate(_SENT[row.scheme], place, (0, 3), textcoords="offset points", ha="center", fontsize=6.5)
-    axes.set(xscale="log", xlabel="Bytes sent for each image", ylabel="Top-1 accuracy (%)")
-    axes.margins(0.15, 0.25)
+    figure = Figure(figsize=(3.5, 2.5 + 0.15 * len(runs)), layout="constrained")
+    axes, markers = figure.subplots(), dict(zip(_SENT, MARKERS, strict=False))
+    keys = [Line2D([], [], color="grey", marker=markers[s], markersize=3, linestyle="", label=_SENT[s]) for s in _SENT]
+    for (run, rows), colour in zip(runs.items(), itertools.cycle(COLOURS)):
+        keys.append(Line2D([], [], color=colour, label=f"{run}; {rows[0].images:,} {rows[0].split} images"))
+        for row in rows:
+            axes.plot([row.bytes] * 2, [100 * row.top1_low, 100 * row.top1_high], color=colour, linewidth=0.8)
+            axes.plot(row.bytes, 100 * row.top1, color=colour, marker=markers[row.scheme], markersize=3.5)
+    axes.set(xlabel="Bytes sent for each image", ylabel="Top-1 accuracy (%)", xlim=(0, None))
     axes.grid(linewidth=0.4, alpha=0.5)
-    labels = [f"{run}; {rows[0].images:,} {rows[0].split} images" for run, rows in runs.items()]
-    figure.legend(marks, labels, loc="outside lower center", frameon=False)
+    figure.legend(handles=keys, loc="outside lower center", frameon=False, ncols=2)
     return figure
 
 
