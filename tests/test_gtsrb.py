@@ -68,9 +68,11 @@ def test_every_layout_gives_the_same_labels_and_whole_tracks(tmp_path):
     assert ([sign for _, sign, *_ in test], len(validation), skipped) == (TEST, len(SIGNS) * FRAMES, [])
     assert_whole_tracks(train, validation)
 
+    (tmp_path / "kaggle" / "Test" / "14").mkdir()
+    (tmp_path / "kaggle" / "Test" / "00003.png").rename(tmp_path / "kaggle" / "Test" / "14" / "00003.png")
     official(tmp_path / "official" / "GTSRB")
     official(tmp_path / "torchvision" / "GTSRB", "Training", "..")
-    for root in ("official", "official/GTSRB", "torchvision"):
+    for root in ("kaggle", "official", "official/GTSRB", "torchvision"):
         assert contents(tmp_path / root) == expected
 
 

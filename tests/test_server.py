@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -162,16 +163,23 @@ def test_a_token_guards_all_but_the_page_and_an_update_is_taken_up(edge, tmp_pat
             assert (ask(url, "/thumbnails/1", **wrong)[0], ask(url, "/v1/image", b"x", **wrong)[0]) == (401, 401)
         assert (ask(url, "/")[0], ask(url, "/thumbnails/1", **key)[0]) == (200, 200)
 
+        def thumbnail_once_found(path):
+            for _ in range(600):
+                time.sleep(0.1)
+                if (best := ask(url, "/v1/image", content, **key)[1]["neighbours"][0])["path"] == path:
+                    return ask(url, f"/{best['thumbnail']}", **key)
+            pytest.fail(f"the server never took up {path}")
+
         content = first.read_bytes()
         old = ask(url, "/v1/image", content, **key)[1]["neighbours"][0]
         first.rename(first.with_name("renamed.png"))
         jaxwir.update_index(tmp_path / "photos", tmp_path / "index")
         assert ask(url, f"/{old['thumbnail']}", **key)[0] == 404
-        for _ in range(600):
-            if (path := ask(url, "/v1/image", content, **key)[1]["neighbours"][0]["path"]) != old["path"]:
-                break
-            time.sleep(0.1)
-        assert path == "10/renamed.png"
+        thumbnail = thumbnail_once_found("10/renamed.png")
+        shutil.rmtree(tmp_path / "index")
+        first.parent.rename(first.parent.with_name("5"))
+        jaxwir.update_index(tmp_path / "photos", tmp_path / "index", run=edge / "run")
+        assert thumbnail_once_found("5/renamed.png") == thumbnail
     with pytest.raises(ConnectionRefusedError):
         ask(url, "/health")
 

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import unicodedata
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from jaxwir import sheets
 from jaxwir.data import folders, listing
@@ -46,7 +46,7 @@ def _is_kaggle(root: Path) -> bool:
     if not (table and _child(root, "Train")):
         return False
     with table.open("rb") as file:
-        return b"roi" in file.read(4096).replace(b"\0", b"").lower()
+        return bool(re.search(rb"(?i)roi.?x1", file.read(4096).replace(b"\0", b"")))
 
 
 def root_in(folder: Path) -> Path | None:
@@ -68,13 +68,16 @@ def _class_id(table: Path, line: int, record: dict[str, str]) -> int:
     return int(match[1])
 
 
-def _listed(table: Path, column: str, folder: Path, prefix: str = "") -> Labelled:
-    """The files that a table names, whatever its order, slashes and letter case. All must be in the folder."""
-    present = {(prefix + name).casefold(): folder / name for name in listing.walk(folder)}
+def _listed(table: Path, column: str, folder: Path) -> Labelled:
+    """The files that a table names, whatever its order, slashes and letter case, and wherever in the folder."""
+    present: dict[str, Path] = {}
+    for file in (folder / name for name in listing.walk(folder)):
+        if present.setdefault(file.name.casefold(), file) != file:
+            raise JaxwirError(f"{table.name} cannot tell {file} from {present[file.name.casefold()]}; remove one")
     labels: dict[Path, int] = {}
     for line, record in sheets.read(table, (column, "ClassId")).records:
         name, label = record.get(column.casefold(), ""), _class_id(table, line, record)
-        if not (file := present.get(name.replace("\\", "/").removeprefix("./").casefold())):
+        if not (file := present.get(PureWindowsPath(name).name.casefold())):
             raise JaxwirError(f"{table}, line {line}: there is no image {name!r} in {folder}")
         if labels.setdefault(file, label) != label:
             raise JaxwirError(f"{table}, line {line}: {name} is also listed with the class {labels[file]}")
@@ -86,7 +89,7 @@ def _kaggle(root: Path) -> dict[str, tuple[Path, Labelled]]:
     for split in ("Train", "Test"):
         folder, table = _child(root, split), _child(root, f"{split}.csv")
         if folder and table:
-            found[split.lower()] = folder, _listed(table, "Path", folder, f"{split}/")
+            found[split.lower()] = folder, _listed(table, "Path", folder)
         elif folder or table:
             raise JaxwirError(f"{root} must have both {split}.csv and the folder {split}, or neither")
     return found

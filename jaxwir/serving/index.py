@@ -56,7 +56,7 @@ class Index:
         about, ids = store.about(), []
         self.path, self.folder, self.halves = store.path, Path(about["folder"]), halves
         self.paths: list[str] = []
-        self.updates: int = about.get("updates", 0)
+        self.updated: str | None = about.get("updated")
         with store.snapshot() as (count, cursor):
             if not count:
                 raise JaxwirError(f"{store.path} holds no images; run `jaxwir index` again")

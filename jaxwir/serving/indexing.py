@@ -1,6 +1,7 @@
 """Bring an index up to date with its folder."""
 
 import contextlib
+import datetime
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -92,7 +93,7 @@ def _require_same_folder(store: Store, known: Known, root: Path, survey: _Survey
 
 
 def _update(store: Store, root: Path, run: Place | None, weights: Place | None, pilot: Pilot | None) -> Changes:
-    about, known = store.about(), store.files()
+    known = store.files()
     survey = _survey(root, known)
     if known:
         _require_same_folder(store, known, root, survey)
@@ -120,7 +121,7 @@ def _update(store: Store, root: Path, run: Place | None, weights: Place | None, 
         cause = f" ({skipped[0]})" if skipped else ""
         raise JaxwirError(f"no image of {root} could be indexed{cause}" + f"; {store.path} is as it was" * bool(known))
     store.remove(stale)
-    store.describe(**described, updates=about.get("updates", 0) + 1)
+    store.describe(**described, updated=datetime.datetime.now(datetime.UTC).isoformat())
     files.write_whole(store.skipped, "".join(f"{line}\n" for line in skipped))
     return Changes(store.path, count, embedded, len(stale), skipped, unfinished)
 

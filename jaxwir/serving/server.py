@@ -4,9 +4,8 @@ import contextlib
 import re
 import threading
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from jaxwir import progress
 from jaxwir.errors import JaxwirError
 from jaxwir.serving import app, embedders, store
 from jaxwir.serving.embedders import Place
@@ -61,16 +60,21 @@ class Server:
             return self._store.thumbnail(id) if self._store else None
 
     def _refresh(self) -> None:
-        """Take up the index again each time that `jaxwir index` has finished with it."""
+        """Take up the index again each time that `jaxwir index` has finished with it, even if it was made anew."""
         while (index := self._service.index) and not self._closed.wait(_REFRESH_S):
-            try:
-                with contextlib.closing(store.Store(index.path)) as now:
-                    about = now.about()
-                    if about.get("updates", 0) != index.updates and about["identity"] == index.halves.identity:
-                        self._service.use(Index(now, index.halves))
-            except JaxwirError as error:
-                progress.say(f"jaxwir: serving the index as it was, until a restart: {error}")
-                return
+            with contextlib.suppress(JaxwirError):  # it may be back by the next look
+                self._look_again(index)
+
+    def _look_again(self, index: Index) -> None:
+        spare: Any = store.Store(index.path)
+        try:
+            about = spare.about()
+            if about.get("updated", index.updated) != index.updated and about["identity"] == index.halves.identity:
+                self._service.use(Index(spare, index.halves))
+                with self._store_lock:
+                    self._store, spare = spare, self._store
+        finally:
+            spare.close()
 
     def wait(self) -> None:
         self._closed.wait()

@@ -78,7 +78,7 @@ class Store:
         self._sql.close()
 
     def about(self) -> dict[str, Any]:
-        """The `folder`, the embedder's `run` or `weights` and `identity`, and the count of finished `updates`."""
+        """The `folder`, the embedder's `run` or `weights` and `identity`, and when it was last fully `updated`."""
         with self._blamed():
             rows = [] if self._is_new else self._sql.execute("SELECT name, value FROM about").fetchall()
         return {name: json.loads(value) for name, value in rows}
