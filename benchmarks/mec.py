@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import os
 import shutil
 import subprocess
 import sys
@@ -32,6 +31,10 @@ CLIENTS = 16
 
 _ROOT = Path(__file__).resolve().parents[1]
 _JAXWIR = sys.executable, "-m", "jaxwir.main"
+# A child starts from its parent's peak memory, so a small process stands between.
+_MEASURED = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,11 +87,7 @@ def _search(size: Size) -> Iterator[Result]:
 
 def _command(*words: object) -> float:
     """Run a command to its end, and give its peak memory in MB."""
-    process = subprocess.Popen([*map(str, words)], cwd=_ROOT, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"this failed: {words}")
-    return usage.ru_maxrss / 1024
+    return int(subprocess.check_output([sys.executable, "-S", "-c", _MEASURED, *map(str, words)], cwd=_ROOT)) / 1024
 
 
 @contextlib.contextmanager
