@@ -38,6 +38,7 @@ def test_the_plug_in_examples_train_together():
     (row,) = (row for row in run.results if (row.scheme, row.snr_db) == ("e2e", 20))
     assert (row.channel, row.estimator) == ("mine:phase_noise, degrees=10", "drawn")
     assert row.top1 > 0.95
+    assert jaxwir.export(run.path).manifest["accuracy"]["packed"] > 0.95
 
     first = jaxwir.profile(run.config, classes=2)[0]
     assert first.device_macs == 64 * 9 * 16 * (3 + 16) + 64 * 16 * 64

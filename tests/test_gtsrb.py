@@ -91,7 +91,7 @@ def test_tracks_stay_whole_without_a_test_set_and_in_plain_class_folders(tmp_pat
         lambda text: "Traffic signs\n\n" + text.replace(",", "\t").replace("\n", "\n\n") + "\t\t\n",
         lambda text: text.lower().replace("/", "\\"),
         lambda text: "\n".join([text.splitlines()[0], *text.splitlines()[:0:-1]]),
-        lambda text: text.replace(",T", ".0, T"),
+        lambda text: text.replace(",T", ".0, T").replace("ClassId", '"Class ID"'),
     ],
 )
 def test_a_table_that_was_saved_again_reads_the_same(tmp_path, resave):
@@ -116,10 +116,16 @@ def test_a_wrong_row_is_named(tmp_path, row, words):
         contents(tmp_path)
 
 
-def test_own_names_are_used_and_missing_test_labels_are_refused(tmp_path):
+def test_own_names_a_missing_class_and_missing_test_labels(tmp_path):
     official(tmp_path)
     (tmp_path / "signnames.csv").write_text('ClassId,SignName\n14,"Halt, bitte"\n')
     np.testing.assert_equal(sources.load(str(tmp_path), 8).classes, ["limit 50", "Halt, bitte", "roundabout"])
+    shutil.rmtree(tmp_path / "Final_Training" / "Images" / "00040")
+    (*_, test), (skipped,) = contents(tmp_path)
+    assert ([sign for _, sign, *_ in test], skipped.split("/")[-1]) == (
+        [14, 2, 14],
+        "00002.ppm: class 40 has no training images",
+    )
     (tmp_path / "Final_Test" / "GT-final_test.csv").unlink()
     with pytest.raises(JaxwirError, match="GTSRB_Final_Test_GT"):
         contents(tmp_path)

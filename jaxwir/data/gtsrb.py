@@ -62,7 +62,7 @@ def root_in(folder: Path) -> Path | None:
 
 
 def _class_id(table: Path, line: int, record: dict[str, str]) -> int:
-    text = unicodedata.normalize("NFKC", record.get("classid", ""))
+    text = unicodedata.normalize("NFKC", record.get("ClassId", ""))
     if not (match := re.fullmatch(r"(\d{1,5})([.,]0{1,2})?", text)):
         raise JaxwirError(f"{table}, line {line}: cannot read ClassId from {text!r}")
     return int(match[1])
@@ -76,7 +76,7 @@ def _listed(table: Path, column: str, folder: Path) -> Labelled:
             raise JaxwirError(f"{table.name} cannot tell {file} from {present[file.name.casefold()]}; remove one")
     labels: dict[Path, int] = {}
     for line, record in sheets.read(table, (column, "ClassId")).records:
-        name, label = record.get(column.casefold(), ""), _class_id(table, line, record)
+        name, label = record.get(column, ""), _class_id(table, line, record)
         if not (file := present.get(PureWindowsPath(name).name.casefold())):
             raise JaxwirError(f"{table}, line {line}: there is no image {name!r} in {folder}")
         if labels.setdefault(file, label) != label:
@@ -113,10 +113,9 @@ def _official(root: Path) -> dict[str, tuple[Path, Labelled]]:
 def _names(root: Path) -> dict[int, str]:
     names = dict(enumerate(NAMES))
     if table := _child(root, "signnames.csv"):
-        records = sheets.read(table, ("ClassId", "SignName")).records
-        names |= {
-            _class_id(table, line, record): record["signname"] for line, record in records if record.get("signname")
-        }
+        for line, record in sheets.read(table, ("ClassId", "SignName")).records:
+            number = _class_id(table, line, record)
+            names[number] = " ".join(record.get("SignName", "").split()) or names.get(number, str(number))
     return names
 
 
@@ -127,10 +126,10 @@ def from_folder(root: Path, size: int) -> Source:
     if len(numbers) < 2:
         raise JaxwirError(f"{root} has training images of fewer than two classes")
     index = {number: position for position, number in enumerate(numbers)}
-    for file, label in found.get("test", (root, []))[1]:
-        if label not in index:
-            raise JaxwirError(f"{file} has the class {label}, of which {root} has no training image")
-    listed = {split: (folder, [(file, index[n]) for file, n in files]) for split, (folder, files) in found.items()}
+    listed = {s: (folder, [(file, index[n]) for file, n in own if n in index]) for s, (folder, own) in found.items()}
+    untrained = [
+        f"{file}: class {n} has no training images" for _, own in found.values() for file, n in own if n not in index
+    ]
     source = folders.from_files(root, [names.get(number, str(number)) for number in numbers], listed, size)
     title = f"GTSRB with {len(source.splits['train']):,} training images"
-    return dataclasses.replace(source, title=title, track=GTSRB_TRACK)
+    return dataclasses.replace(source, title=title, skipped=[*source.skipped, *untrained], track=GTSRB_TRACK)
