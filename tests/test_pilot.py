@@ -1,6 +1,8 @@
 """RADICAL-Pilot: for real where a private network can be had, and with a stand-in client for what goes wrong."""
 
 import csv
+import os
+import select
 import shutil
 import subprocess
 import sys
@@ -16,10 +18,11 @@ from jaxwir.serving import pilot
 PRIVATE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 HAS_PRIVATE = shutil.which("unshare") and subprocess.run([*PRIVATE, "true"]).returncode == 0
 
-# Does the first shard, fails the second, and never gets to the third.
+# Does the first shard, fails the second, and never gets to the third. It leaves a process behind.
 STAND_IN = """
-import pathlib, sys
+import pathlib, subprocess, sys
 from jaxwir.serving import pilot_task
+subprocess.Popen(["sleep", "600"], stdout=open(pathlib.Path(__file__).with_name("agent"), "w"))
 pilot_task.run(pathlib.Path("0.in"))
 pathlib.Path("4.failed").write_text("out of memory")
 sys.stdin.read()
@@ -52,6 +55,8 @@ def test_failed_and_late_tasks_name_their_files_and_the_rest_is_kept(edge, tmp_p
     monkeypatch.setattr(pilot, "CLIENT", "stand_in")
     folder, index = tmp_path / "photos", tmp_path / "index"
     photos(folder, 10)
+    os.mkfifo(tmp_path / "agent")
+    agent = os.open(tmp_path / "agent", os.O_RDONLY | os.O_NONBLOCK)
 
     class Clock:
         """The time is up once the stand-in has done all that it will."""
@@ -63,6 +68,7 @@ def test_failed_and_late_tasks_name_their_files_and_the_rest_is_kept(edge, tmp_p
     words = ["index", str(folder), f"--index={index}", f"--run={edge / 'run'}"]
     assert main([*words, "--pilot=local.localhost", "--pilot.shard=4", "--pilot.timeout_s=5"]) == 1
     assert "did not finish 6 files" in capsys.readouterr().err
+    assert select.select([agent], [], [], 60)[0], "the pipe closes when the process that was left behind ends"
     reasons = [line.split(": ", 1)[1].split(" (logs")[0] for line in (index / "skipped.txt").read_text().splitlines()]
     assert sorted(reasons) == ["task 4: out of memory"] * 4 + ["task 8: no result in 5 s"] * 2
     assert jaxwir.update_index(folder, index)[1:5] == (10, 6, 0, [])

@@ -4,11 +4,13 @@ The pilot's client runs in a process of its own, `pilot_client`, since it takes 
 working folder, and may hang. So the time limit holds whatever becomes of it.
 """
 
+import contextlib
 import dataclasses
 import importlib.util
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -51,11 +53,11 @@ class Pilot:
 
 def _end(client: subprocess.Popen) -> None:
     """Closing its input tells the client to cancel the pilot, as this process's death would."""
-    try:
+    with contextlib.suppress(subprocess.TimeoutExpired):
         client.communicate(timeout=_CLOSING_S)
-    except subprocess.TimeoutExpired:
-        client.kill()
-        client.wait()
+    with contextlib.suppress(ProcessLookupError, PermissionError):  # a local pilot that was still starting lives on
+        os.killpg(client.pid, signal.SIGKILL)
+    client.wait()
 
 
 def run(pilot: Pilot, job: dict[str, str], files: Sequence[str]) -> Iterator[tuple[int, list]]:

@@ -4,7 +4,9 @@ import json
 import math
 import os
 import select
+import signal
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +70,9 @@ def main() -> None:
         _supervise(folder, json.loads((folder / "pilot.json").read_text()))
     except Exception as error:
         write_whole(folder / "pilot.failed", _last_line(error) or type(error).__name__)
-        raise
+        traceback.print_exc()
+    if os.getpgrp() == os.getpid():  # what is left of the pilot ends too, even if jaxwir itself was killed
+        os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":
