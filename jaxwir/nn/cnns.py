@@ -78,9 +78,8 @@ class PaperCnn(nnx.Module):
         for index, conv in enumerate(self.convs):
             # The first maps are cheaper to compute again than to store for the backward pass, and the rest are not.
             kernel = ops.pack(conv.kernel[...], 1)
-            x = (ops.max_pool(blockwise(convolve, kernel, x)) if index else blockwise(first, kernel, x)) + conv.bias[
-                ...
-            ]
+            x = ops.max_pool(blockwise(convolve, kernel, x)) if index else blockwise(first, kernel, x)
+            x = x + conv.bias[...]
             x = jax.nn.relu(x) if index < 2 else x
         return _dense(self.dense, x, dtype) + self.dense.bias[...]  # type: ignore[index]
 
