@@ -77,9 +77,9 @@ def _listed(table: Path, column: str, folder: Path) -> Labelled:
     labels: dict[Path, int] = {}
     for line, record in sheets.read(table, (column, "ClassId")).records:
         name, label = record.get(column, ""), _class_id(table, line, record)
-        if not (file := present.get(PureWindowsPath(name).name.casefold())):
+        if (key := PureWindowsPath(name).name.casefold()) not in present:
             raise JaxwirError(f"{table}, line {line}: there is no image {name!r} in {folder}")
-        if labels.setdefault(file, label) != label:
+        if labels.setdefault(file := present[key], label) != label:
             raise JaxwirError(f"{table}, line {line}: {name} is also listed with the class {labels[file]}")
     return [(file, labels[file]) for file in present.values() if file in labels]
 
