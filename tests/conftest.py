@@ -1,5 +1,6 @@
 """Four simulated devices, a private compilation cache, and the trained runs that many tests share."""
 
+import importlib.metadata
 import os
 import shutil
 import tempfile
@@ -8,6 +9,9 @@ from pathlib import Path
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    # The suite's time is mostly compiling, which XLA's older code generator does in two thirds of the time.
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 if "JAXWIR_TEST_CACHE" not in os.environ:  # workers and subprocesses inherit it
     os.environ["JAXWIR_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = _own_cache = tempfile.mkdtemp(prefix="jaxwir-")
 else:

@@ -23,7 +23,9 @@ def test_the_quick_preset_runs_from_the_wheel(tmp_path):
     for file in (*ROOT.glob("jaxwir/**/*.py"), *ROOT.glob("jaxwir/**/*.jinja"), *ROOT.glob("jaxwir/serving/page/*")):
         assert (site / file.relative_to(ROOT)).exists()
 
-    environment = {name: value for name, value in os.environ.items() if name != "JAX_NUM_CPU_DEVICES"}
+    environment = {
+        name: value for name, value in os.environ.items() if name not in ("JAX_NUM_CPU_DEVICES", "XLA_FLAGS")
+    }
     done = subprocess.run(
         [sys.executable, "-m", "jaxwir.main", "--config=configs/e2e.py"],
         cwd=site,
