@@ -19,9 +19,9 @@ from benchmarks.training import our_steps
 from jaxwir import config, pure, train
 from jaxwir.data import sources
 from jaxwir.data.dataset import Split
+from jaxwir.nn.pretrained import standardise
 from jaxwir.systems.uav import orders, trials
 from jaxwir.systems.uav.assembly import Assembly
-from jaxwir.systems.uav.model import standardise
 from jaxwir.trained import Assembler
 
 CASES = ("uav_evaluate", "uav_update")

@@ -31,19 +31,20 @@ def noise_variance(snr_db: Decibels) -> Array:
     return 10 ** (-jnp.asarray(snr_db, jnp.float32) / 10)
 
 
-def _mean_power(values: Values) -> Array:
+def mean_power(values: Values) -> Array:
+    """Of each image's symbols."""
     return 2 * jnp.square(values).mean(-1, keepdims=True)
 
 
 def unit_power(values: Values) -> Values:
     """Scale each image's values so that, paired into symbols, they have mean power 1."""
     values = values.astype(jnp.float32)
-    return values * jax.lax.rsqrt(_mean_power(values) + _TINY)
+    return values * jax.lax.rsqrt(mean_power(values) + _TINY)
 
 
 def limit_power(values: Values, most: float) -> Values:
     """Scale down each image whose symbols' mean power is above `most`."""
-    return values * jax.lax.rsqrt(jnp.maximum(_mean_power(values) / most, 1))
+    return values * jax.lax.rsqrt(jnp.maximum(mean_power(values) / most, 1))
 
 
 def paired(values: Values) -> Symbols:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class JaxwirError(Exception):
@@ -14,3 +15,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word, known, n=1):
         return f"did you mean {nearest[0]!r}?"
     return f"the choices are {', '.join(known) or 'none'}"
+
+
+def require_format(path: Path, version: int, latest: int) -> None:
+    """Refuse what a later release stored."""
+    if version > latest:
+        raise JaxwirError(f"{path} has format {version}, and this jaxwir reads up to {latest}; upgrade jaxwir")

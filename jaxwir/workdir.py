@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxwir import config
-from jaxwir.errors import JaxwirError
+from jaxwir.errors import JaxwirError, require_format
 from jaxwir.files import locked, write_whole
 
 FORMAT = 3
@@ -44,8 +44,7 @@ class Workdir:
             version = int(manifest["format"])
         except (ValueError, KeyError, TypeError):
             raise JaxwirError(f"{self.manifest} is damaged, or is not jaxwir's") from None
-        if version > FORMAT:
-            raise JaxwirError(f"{self.path} has format {version}, and this jaxwir reads up to {FORMAT}; upgrade jaxwir")
+        require_format(self.path, version, FORMAT)
         if version == 1:
             manifest["config"]["system"] = "e2e"
         return manifest

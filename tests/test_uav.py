@@ -16,10 +16,11 @@ import jaxwir
 from jaxwir import config
 from jaxwir.data import scenes, sources
 from jaxwir.main import main
+from jaxwir.nn.pretrained import standardise
 from jaxwir.report.uav import rows as uav_rows
 from jaxwir.systems.uav import orders, trials
 from jaxwir.systems.uav.assembly import Assembly
-from jaxwir.systems.uav.model import standardise, to_pixels
+from jaxwir.systems.uav.model import to_pixels
 from jaxwir.workdir import Workdir
 
 pytestmark = pytest.mark.xdist_group("drone")

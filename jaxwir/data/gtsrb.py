@@ -38,7 +38,9 @@ def _official_classes(root: Path) -> list[Path]:
     training = _child(root, "Final_Training", "Training")
     images = _child(training, "Images") or training
     classes = listing.subfolders(images) if images and images.is_dir() else []
-    return classes if classes and all(_child(c, f"GT-{c.name}.csv") and c.name.isdecimal() for c in classes[:1]) else []
+    return (
+        classes if classes and classes[0].name.isdecimal() and _child(classes[0], f"GT-{classes[0].name}.csv") else []
+    )
 
 
 def _is_kaggle(root: Path) -> bool:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from jaxwir.channels import Values
+from jaxwir.channels import Values, mean_power
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
 from jaxwir.nn.layers import GDN, BatchNorm, Conv, InverseGDN, PReLU
@@ -34,7 +34,7 @@ class SnrGate(nnx.Module):
         self.gain = nnx.Linear(32, values, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
     def __call__(self, values: Values) -> Values:
-        log_power = jnp.log(2 * jnp.square(values).mean(-1, keepdims=True) + 1e-6)
+        log_power = jnp.log(mean_power(values) + 1e-6)
         return values * 2 * jax.nn.sigmoid(self.gain(jnp.tanh(self.hidden(log_power))))
 
 

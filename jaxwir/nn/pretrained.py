@@ -5,11 +5,13 @@ import importlib.util
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from flax import nnx
 
 from jaxwir.errors import JaxwirError
+from jaxwir.nn.layers import Images
 from jaxwir.nn.resnet import ConvNorm, Trunk
 from jaxwir.plugins import blamed_on
 
@@ -19,6 +21,11 @@ _FILE = "model.safetensors"
 # ImageNet's, which the weights expect.
 PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
 PIXEL_STD = np.array([0.229, 0.224, 0.225], np.float32) * 255
+
+
+def standardise(images: Images | np.ndarray) -> Any:
+    """Pixels as the weights take them. Zero is then the colour of ImageNet's mean."""
+    return (images - PIXEL_MEAN) / PIXEL_STD
 
 
 def _file(source: str) -> Path:

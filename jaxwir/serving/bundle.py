@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxwir import packing
-from jaxwir.errors import JaxwirError
+from jaxwir.errors import JaxwirError, require_format
 
 FORMAT = 1
 MANIFEST, DEVICE, SERVER, VECTORS = "manifest.json", "device.onnx", "server.onnx", "test_vectors.npz"
@@ -30,8 +30,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         version, _ = int(manifest["format"]), manifest["sha256"][DEVICE]
     except (ValueError, KeyError, TypeError):
         raise JaxwirError(f"{folder / MANIFEST} is damaged, or is not jaxwir's") from None
-    if version > FORMAT:
-        raise JaxwirError(f"{folder} has format {version}, and this jaxwir reads up to {FORMAT}; upgrade jaxwir")
+    require_format(folder, version, FORMAT)
     return manifest
 
 

@@ -49,7 +49,7 @@ class _Pretrained(nnx.Module):
         self.trunk = trunk
 
     def device_half(self, images: Images) -> Features:
-        return self.trunk((images - pretrained.PIXEL_MEAN) / pretrained.PIXEL_STD)[-1].mean((1, 2), dtype=jnp.float32)
+        return self.trunk(pretrained.standardise(images))[-1].mean((1, 2), dtype=jnp.float32)
 
 
 def _pretrained(source: str) -> Halves:

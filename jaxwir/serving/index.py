@@ -24,9 +24,9 @@ class Neighbour(NamedTuple):
     label: str | None  # the name of the folder that the file is in, unless that is the indexed folder itself
 
 
-def require_neighbours(k: int, most: int = MOST_NEIGHBOURS) -> None:
-    if not (isinstance(k, int | np.integer) and 1 <= k <= most):
-        raise JaxwirError(f"k must be a whole number from 1 to {most:,}, not {k!r}")
+def require_neighbours(k: int) -> None:
+    if not (isinstance(k, int | np.integer) and 1 <= k <= MOST_NEIGHBOURS):
+        raise JaxwirError(f"k must be a whole number from 1 to {MOST_NEIGHBOURS:,}, not {k!r}")
 
 
 def label_of(path: str) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxwir.errors import JaxwirError
+from jaxwir.errors import JaxwirError, require_format
 
 FORMAT = 1
 FILE = "index.sqlite"
@@ -57,8 +57,7 @@ class Store:
             )
         if tables and application != _APPLICATION:
             raise JaxwirError(f"{file} is not jaxwir's")
-        if version > FORMAT:
-            raise JaxwirError(f"{self.path} has format {version}, and this jaxwir reads up to {FORMAT}; upgrade jaxwir")
+        require_format(self.path, version, FORMAT)
         self._is_new = not tables
 
     @contextlib.contextmanager

@@ -16,11 +16,12 @@ from jaxwir.data.dataset import Dataset
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import pretrained, sensing
 from jaxwir.nn.policy import Policy
+from jaxwir.nn.pretrained import standardise
 from jaxwir.nn.resnet import ResNet
 from jaxwir.optimizers import Recipe
 from jaxwir.steps import Stage
 from jaxwir.systems.uav import objectives
-from jaxwir.systems.uav.model import Drone, Layout, standardise
+from jaxwir.systems.uav.model import Drone, Layout
 from jaxwir.uplink import Uplink
 
 _PROBE_BATCH = 2

@@ -6,22 +6,17 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxwir import reinforce
 from jaxwir.nn import ops
+from jaxwir.nn.layers import Images
 from jaxwir.nn.policy import Choice, Gains, Policy, overlaps
-from jaxwir.nn.pretrained import PIXEL_MEAN, PIXEL_STD
+from jaxwir.nn.pretrained import PIXEL_MEAN, PIXEL_STD, standardise
 from jaxwir.nn.sensing import PEAK_BITS, Code, Sensing
 
-Images = UInt8[Array, "batch size size 3"]
 Masks = Bool[Array, "*lead blocks"]
 """The chosen blocks, row by row."""
-
-
-def standardise(images: Images | np.ndarray) -> Any:
-    """An unsent pixel is zero, and so has the colour of ImageNet's mean."""
-    return (images - PIXEL_MEAN) / PIXEL_STD
 
 
 def to_pixels(x: ops.Maps) -> Images:

@@ -12,9 +12,10 @@ from jaxwir import progress, reinforce
 from jaxwir.data import images as pictures
 from jaxwir.data.dataset import Split
 from jaxwir.inference import Frozen, Lazy
+from jaxwir.nn.pretrained import standardise
 from jaxwir.sweep import noise_keys
 from jaxwir.systems.uav import orders, whole
-from jaxwir.systems.uav.model import Drone, is_right, standardise
+from jaxwir.systems.uav.model import Drone, is_right
 from jaxwir.uplink import Uplink
 
 # The compiled program has room for this many gains (or a power of two above), so other gains need no compiling.
