@@ -13,6 +13,7 @@ test: .venv/test
 lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/shellcheck launch/*.sh launch/*.sbatch
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -25,5 +26,5 @@ benchmark: .venv/test
 	touch $@
 
 .venv/test: .venv/base
-	$(BIN)/python -m pip install --quiet --editable ".[test,peer,export,pilot]"
+	$(BIN)/python -m pip install --quiet --editable ".[test,peer,export,pilot,gcs]"
 	touch $@

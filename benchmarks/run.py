@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import jax
 import torch
 
-from benchmarks import e2e, mec, peer, uav
+from benchmarks import channel, e2e, mec, peer, study, uav
 from benchmarks.timing import Result
 from jaxwir import devices
 from jaxwir.workdir import Workdir
@@ -32,7 +32,7 @@ def _line(result: Result) -> str:
 
 
 def main() -> None:
-    names = [*e2e.CASES, *uav.CASES, *mec.CASES]
+    names = [*e2e.CASES, *uav.CASES, *mec.CASES, *study.CASES, *channel.CASES]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", default="", help=f"run the cases that start with this: {', '.join(names)}")
     parser.add_argument("--json", type=Path, help="write the results to this file")
@@ -64,6 +64,8 @@ def main() -> None:
         (e2e.CASES, e2e.run),
         (uav.CASES, functools.partial(uav.run, trained=trained.get("uav"))),
         (mec.CASES, functools.partial(mec.run, trained=trained.get("mec"), images=args.images)),
+        (study.CASES, study.run),
+        (channel.CASES, channel.run),
     ):
         cases = [name for name in own if name in chosen]
         for result in run(cases, size, parallel=args.parallel) if cases else ():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxwir.config import load_config
     from jaxwir.errors import JaxwirError
-    from jaxwir.experiment import open_run, run
+    from jaxwir.experiment import dry_run, open_run, profile, run
     from jaxwir.report.page import write_report
     from jaxwir.serving.bundle import open_bundle
     from jaxwir.serving.exporting import export
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from jaxwir.serving.jobs import classify
     from jaxwir.serving.pilot import Pilot
     from jaxwir.serving.server import serve
-    from jaxwir.systems.e2e.profiling import profile
     from jaxwir.trained import Run
 
 __all__ = [
@@ -23,6 +22,7 @@ __all__ = [
     "Pilot",
     "Run",
     "classify",
+    "dry_run",
     "export",
     "load_config",
     "open_bundle",
@@ -34,7 +34,7 @@ __all__ = [
     "update_index",
     "write_report",
 ]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Imported on first use, so that `--help` and `report` do not wait for JAX.
 _HOMES = {
@@ -48,8 +48,9 @@ _HOMES = {
     "open_index": "serving.index",
     "serve": "serving.server",
     "update_index": "serving.indexing",
+    "dry_run": "experiment",
     "open_run": "experiment",
-    "profile": "systems.e2e.profiling",
+    "profile": "experiment",
     "run": "experiment",
     "write_report": "report.page",
 }

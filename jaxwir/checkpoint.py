@@ -1,13 +1,23 @@
-"""Checkpoints: named NumPy arrays under Orbax, which say nothing of the devices that wrote them."""
+"""Checkpoints: named NumPy arrays under Orbax, which say nothing of the devices or the hosts that wrote them.
 
+Orbax only ever sees a local disk. A bucket gets a copy, so that one client and one login serve the whole workdir.
+"""
+
+import contextlib
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import orbax.checkpoint as ocp
 
+from jaxwir import files, hosts
+from jaxwir.buckets import is_bucket
 from jaxwir.errors import JaxwirError
 from jaxwir.pure import Weights
+
+_ITEM = "default"
+_COMMITTED = "commit_success.txt"
 
 
 class Checkpoint(NamedTuple):
@@ -16,27 +26,55 @@ class Checkpoint(NamedTuple):
     optimizer: dict[str, Any]  # empty once the stage is finished
 
 
+def _checkpointer() -> ocp.Checkpointer:
+    """For this process alone."""
+    own = jax.process_index()
+    options = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=options)
+    return ocp.Checkpointer(handler, multiprocessing_options=options)
+
+
+def _write(folder: Path, step: int, arrays: dict) -> None:
+    target = folder / str(step)
+    if is_bucket(folder):
+        if target.exists():
+            files.remove_tree(target)
+        with tempfile.TemporaryDirectory() as staging:
+            _checkpointer().save(Path(staging, _ITEM), arrays)
+            files.copy_tree(Path(staging), target)
+        files.write_whole(target / _COMMITTED, "")
+    else:
+        partial = (folder / f"{step}.partial").absolute()
+        _checkpointer().save(partial / _ITEM, arrays, force=True)
+        files.write_whole(partial / _COMMITTED, "")
+        partial.rename(target)
+    for other in folder.iterdir():
+        if other.name != target.name and other.name[0].isdecimal():
+            files.remove_tree(other)
+
+
 def save(folder: Path, checkpoint: Checkpoint) -> None:
-    """Replace the folder's checkpoint. The old one is removed only once the new one is whole."""
-    options = ocp.CheckpointManagerOptions(
-        max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
-    )
-    arrays = jax.device_get({"weights": checkpoint.weights, "optimizer": checkpoint.optimizer})
-    with ocp.CheckpointManager(folder.absolute(), options=options) as manager:
-        manager.save(checkpoint.step, args=ocp.args.PyTreeSave(arrays), force=True)
+    """Replace the folder's checkpoint by a later one. The old one is removed only once the new one is whole."""
+    arrays = {"weights": checkpoint.weights, "optimizer": checkpoint.optimizer}
+    hosts.lead(lambda: _write(folder, checkpoint.step, jax.device_get(arrays)))
 
 
 def latest_step(folder: Path) -> int | None:
-    # Orbax writes under a temporary name and renames, so a folder with a plain number is complete.
-    return max((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), default=None)
+    """On a disk a checkpoint gets its plain number last. A bucket cannot rename, so there a mark comes last."""
+    whole = (mark.parent for mark in folder.glob(f"*/{_COMMITTED}")) if is_bucket(folder) else folder.glob("*")
+    return max((int(path.name) for path in whole if path.name.isdecimal()), default=None)
 
 
 def load(folder: Path) -> Checkpoint | None:
-    """The folder's newest checkpoint, if it has one. Nothing is written."""
+    """The folder's newest checkpoint, if it has one. Nothing is written there."""
     if (step := latest_step(folder)) is None:
         return None
-    try:
-        arrays = ocp.PyTreeCheckpointer().restore((folder / str(step) / "default").absolute())
-    except Exception as error:  # Orbax and TensorStore raise many types for a damaged file
-        raise JaxwirError(f"the checkpoint {folder / str(step)} is damaged ({type(error).__name__})") from error
+    with contextlib.ExitStack() as stack:
+        item = folder / str(step) / _ITEM
+        if is_bucket(folder):
+            files.copy_tree(item, item := Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        try:
+            arrays = _checkpointer().restore(item.absolute())
+        except Exception as error:  # Orbax and TensorStore raise many types for a damaged file
+            raise JaxwirError(f"the checkpoint {folder / str(step)} is damaged ({type(error).__name__})") from error
     return Checkpoint(step, arrays["weights"], arrays["optimizer"])

@@ -1,19 +1,20 @@
 """Loading, overriding and checking a config. Below this layer a config is a plain dictionary."""
 
 import ast
+import copy
 import difflib
 import json
 import numbers
 import os
 import re
 import runpy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxwir import plugins
+from jaxwir import files, plugins
 from jaxwir.errors import JaxwirError, suggest
 from jaxwir.schemas import SCHEMAS, Schema, Settings
 
@@ -50,22 +51,59 @@ def flatten(settings: Mapping[str, Any]) -> Settings:
     return flat
 
 
+def _open_sections(schema: Schema) -> set[str]:
+    """Those whose entries have names that the user chooses."""
+    return {field.partition(".")[0] for field in schema.fields if ".*." in field}
+
+
+def _pattern(schema: Schema, field: str) -> str:
+    """The field as the schema spells it."""
+    section, *rest = field.split(".")
+    return ".".join([section, "*", *rest[1:]]) if rest and section in _open_sections(schema) else field
+
+
+def _part_of(schema: Schema, field: str) -> str | None:
+    """The kind of part whose section holds this field."""
+    owners = (part for part in schema.parts if _pattern(schema, field).startswith(f"{part}."))
+    return next((part.removesuffix("s.*") for part in owners), None)
+
+
+def parts(settings: Mapping[str, Any]) -> Iterator[tuple[str, Settings]]:
+    """Each section that names a plug-in, with its kind."""
+    for part in _schema(settings).parts:
+        section = settings[part.removesuffix(".*")]
+        yield from ((part.removesuffix("s.*"), one) for one in (section.values() if "*" in part else [section]))
+
+
 def _require_known(schema: Schema, field: str) -> None:
-    kind, _, option = field.partition(".")
-    if field not in schema.fields and not (kind in schema.parts and option):  # a part's signature checks its options
-        same_leaf = [known for known in schema.fields if known.split(".")[-1] == field.split(".")[-1]]
-        nearest = difflib.get_close_matches(field, same_leaf or schema.fields, n=1, cutoff=0)[0]
+    if _pattern(schema, field) not in schema.fields and not _part_of(schema, field):  # a signature checks its options
+        words = field.split(".")
+        known = [name.replace("*", words[1] if len(words) > 1 else "NAME") for name in schema.fields]
+        same_leaf = [name for name in known if name.split(".")[-1] == words[-1]]
+        nearest = difflib.get_close_matches(field, same_leaf or known, n=1, cutoff=0)[0]
         raise JaxwirError(f"the config has no field {field!r}; did you mean {nearest!r}?")
 
 
 def _check_field(schema: Schema, field: str, value: Any) -> None:
     _require_known(schema, field)
-    if field in schema.fields:
-        kind, holds, words = schema.fields[field]
+    if rule := schema.fields.get(_pattern(schema, field)):
+        kind, holds, words = rule
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         typed = is_number and isinstance(value, kind | int) if kind in (int, float) else isinstance(value, kind)
         if not (typed and holds(value)):
             raise JaxwirError(f"{field} must be {words}, not {value!r}")
+
+
+def _required(schema: Schema, settings: Settings) -> Iterator[str]:
+    """Every field that the settings must have, once the defaults are filled in."""
+    for section in _open_sections(schema):
+        for name, entry in settings.get(section, {}).items():
+            if not re.fullmatch(r"[a-z0-9_]{1,40}", name):  # it becomes a part of files' names
+                raise JaxwirError(f"a name in {section} takes up to 40 of a to z, 0 to 9 and _, not {name!r}")
+            settings[section][name] = copy.deepcopy(schema.defaults.get(section, {})) | entry
+    for field in schema.fields:
+        names = settings.get(field.partition(".")[0]) or ["NAME"] if "*" in field else [""]
+        yield from (field.replace("*", name) for name in names)
 
 
 def _plain(value: Any) -> Any:
@@ -79,38 +117,46 @@ def _plain(value: Any) -> Any:
 def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
     """A config as the plain dictionary that a workdir records, once every field is known to be right."""
     settings = {"system": DEFAULT_SYSTEM} | json.loads(json.dumps(ConfigDict(config).to_dict(), default=_plain))
-    schema, flat = _schema(settings), flatten(settings)
-    for field, value in flat.items():
+    schema = _schema(settings)
+    for field, value in flatten(settings).items():
         _check_field(schema, field, value)
-    if missing := schema.fields.keys() - flat.keys():
+    if missing := set(_required(schema, settings)) - flatten(settings).keys():
         raise JaxwirError(f"the config lacks {min(missing)}; start from a preset of configs/{settings['system']}.py")
     schema.complete(settings)
-    for kind in schema.parts:
-        settings[kind]["name"] = plugins.full_name(kind, settings[kind]["name"])
+    for kind, section in parts(settings):
+        section["name"] = plugins.full_name(kind, section["name"])
     return settings
+
+
+def defaults(kind: str, name: str) -> Settings:
+    """A part's options that have a plain default."""
+    found = plugins.defaults(plugins.resolve(kind, name))
+    return {option: value for option, value in found.items() if isinstance(value, int | float | str)}
 
 
 def with_defaults(settings: Settings) -> Settings:
     """The settings with each part's options spelt out, so that a run outlasts a change of some default."""
-    resolved = dict(settings)
-    for kind in _schema(settings).parts:
-        defaults = plugins.defaults(plugins.resolve(kind, settings[kind]["name"]))
-        plain = {name: value for name, value in defaults.items() if isinstance(value, int | float | str)}
-        resolved[kind] = {"name": None} | plain | settings[kind]
+    resolved = copy.deepcopy(settings)
+    for kind, section in parts(resolved):
+        section.update(defaults(kind, section["name"]) | section)
     return resolved
 
 
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text.title() if text.lower() in ("true", "false") else text)
+    except (ValueError, SyntaxError):
+        return text
+
+
 def _parse(schema: Schema, field: str, value: Any) -> Any:
-    """Text from a command line as the value that it spells. A list needs no brackets."""
-    kind = schema.fields[field][0] if field in schema.fields else None
+    """Text from a command line as the value that it spells. A list needs no brackets, and its words no quotes."""
+    kind = schema.fields.get(_pattern(schema, field), [None])[0]
     if not isinstance(value, str) or kind in (str, object):
         return value
-    try:
-        if kind is list:
-            return ast.literal_eval(f"[{value.strip('[]() ')}]")
-        return ast.literal_eval(value.title() if value.lower() in ("true", "false") else value)
-    except (ValueError, SyntaxError):
-        return value
+    if kind is list:
+        return [_literal(item.strip()) for item in value.strip("[](), ").split(",") if item.strip()]
+    return _literal(value)
 
 
 def override(config: ConfigDict | Mapping[str, Any], overrides: Mapping[str, Any]) -> ConfigDict:
@@ -124,28 +170,33 @@ def override(config: ConfigDict | Mapping[str, Any], overrides: Mapping[str, Any
         for name in path:
             section = section.setdefault(name, {})
         section[leaf] = _parse(schema, field, value)
-        if leaf == "name" and len(path) == 1:
-            part = plugins.resolve(path[0], plugins.full_name(path[0], value))
-            settings[path[0]] = {k: v for k, v in section.items() if k == "name" or plugins.takes(part, k)}
+        if leaf == "name" and _pattern(schema, field) in schema.fields and (kind := _part_of(schema, field)):
+            part = plugins.resolve(kind, plugins.full_name(kind, value))
+            for option in [k for k in section if k != "name" and not plugins.takes(part, k)]:
+                del section[option]
     return ConfigDict(settings, type_safe=False)
 
 
 def _find(name: str) -> Path:
     """A config file. `configs/NAME.py` and a bare `NAME` also find those that ship with jaxwir."""
-    path, package = Path(name).expanduser(), Path(__file__).parent
+    path = Path(name).expanduser()
     if path.is_file():
         return path
-    # A wheel has them inside the package, and a checkout beside it.
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    shipped = {file.stem: file for file in folder.glob("[!_]*.py")}
+    shipped = {file.stem: file for file in files.shipped("configs").glob("[!_]*.py")}
     if str(path.parent) in (".", "configs") and path.stem in shipped:
         return shipped[path.stem]
     raise JaxwirError(f"there is no config file {name!r}; {suggest(name, (f'configs/{n}.py' for n in shipped))}")
 
 
+def split_name(name: str) -> tuple[str, str]:
+    """The file and the preset, if any, of `FILE:PRESET`."""
+    file, colon, preset = name.rpartition(":")
+    return (file, preset) if colon and re.fullmatch(r"[\w-]+", preset) else (name, "")
+
+
 def load_config(name: str | os.PathLike[str] = "e2e", overrides: Mapping[str, Any] | None = None) -> ConfigDict:
     """The config that `FILE` or `FILE:PRESET` defines through its `get_config`, with dotted fields overridden."""
-    file, preset = re.fullmatch(r"(.*?)(?::([\w-]+))?", os.fspath(name), re.DOTALL).groups()  # type: ignore[union-attr]
+    file, preset = split_name(os.fspath(name))
     path = _find(file)
     with plugins.blamed_on(f"the config {path}"):
         module = runpy.run_path(str(path))

@@ -1,7 +1,7 @@
 """Multiply-accumulates and parameters, counted from shapes. Nothing is run."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,7 @@ class Cost(NamedTuple):
     parameters: int
 
 
-def total(costs: list[Cost]) -> Cost:
+def total(costs: Sequence[Cost]) -> Cost:
     return Cost(sum(cost.macs for cost in costs), sum(cost.parameters for cost in costs))
 
 

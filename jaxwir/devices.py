@@ -12,6 +12,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
+from jaxwir import hosts, plugins
+from jaxwir.errors import JaxwirError
 from jaxwir.files import cache_folder
 
 MOST_CPU_DEVICES = 8
@@ -38,7 +40,7 @@ def spare_a_core() -> None:
 
 @functools.cache
 def prepare() -> None:
-    """Tune JAX before its first computation. Whatever the user has set stays as it is."""
+    """Tune JAX and join the other hosts, before its first computation. Whatever the user has set stays as it is."""
     flags = os.environ.get("XLA_FLAGS", "")
     ours = [f"--{name}={value}" for name, value in _XLA_FLAGS.items() if name not in flags]
     os.environ["XLA_FLAGS"] = " ".join([flags, *ours]).strip()
@@ -49,6 +51,12 @@ def prepare() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    hosts.connect()
+    if wanted := os.environ.get("JAXWIR_PLATFORM"):
+        with plugins.blamed_on(f"starting JAX for JAXWIR_PLATFORM={wanted}"):
+            found = jax.default_backend()
+        if found != wanted:
+            raise JaxwirError(f"JAXWIR_PLATFORM asks for a {wanted}, but JAX found only a {found}")
 
 
 def compute_dtype(precision: str) -> DTypeLike:
@@ -63,6 +71,8 @@ def compute_dtype(precision: str) -> DTypeLike:
 def mesh_for(batch_size: int) -> Mesh:
     """A one-axis mesh over as many devices as share the batch evenly."""
     count = max(n for n in range(1, jax.device_count() + 1) if batch_size % n == 0)
+    if hosts.several() and count < jax.device_count():  # a process with no share could not take part
+        raise JaxwirError(f"a batch_size of {batch_size} cannot be shared by the {jax.device_count()} devices")
     return Mesh(np.array(jax.devices()[:count]), ("batch",))
 
 

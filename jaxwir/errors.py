@@ -9,6 +9,12 @@ class JaxwirError(Exception):
     """A fault that the user can mend. The command line prints its message and no traceback."""
 
 
+def reason(error: Exception) -> str:
+    """Any failure in one line."""
+    first = next(iter(str(error).strip().splitlines()), "")
+    return first if isinstance(error, JaxwirError) else f"{type(error).__name__}: {first}"
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of an error message: the nearest choice, or else all of them."""
     known = sorted(choices)

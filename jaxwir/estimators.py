@@ -26,6 +26,14 @@ class Plan:
     weights: list[sparse.csr_array]  # for each phase, (SNRs, passes) with rows that sum to 1
     phase_db: float = 0.0
 
+    def scores(self, rows: np.ndarray, outcomes: Float[np.ndarray, "rows passes"]) -> Float[np.ndarray, "snrs rows"]:
+        """The score of each of these images at each SNR."""
+        found = np.empty((self.weights[0].shape[0], len(rows)))
+        for phase, weights in enumerate(self.weights):
+            own = rows % len(self.weights) == phase
+            found[:, own] = weights @ outcomes[own].T
+        return found
+
 
 def drawn(snr_db: Float[np.ndarray, " snrs"], draws: int) -> Plan:
     """`draws` passes at each SNR. All SNRs see the same draws, which keeps a curve smooth."""
@@ -95,8 +103,11 @@ def grouped_accuracy(scores: np.ndarray, groups: np.ndarray) -> Accuracy:
 
 
 def paired_difference(first: np.ndarray, second: np.ndarray) -> Accuracy:
-    """The mean of first - second, for right and wrong answers on the same images, with Agresti and Min's interval."""
-    wins, losses, count = np.sum(first & ~second), np.sum(second & ~first), len(first) + 2
-    centre = (wins - losses) / count
-    spread = _Z95 * np.sqrt(wins + losses + 1 - count * centre**2) / count
-    return Accuracy((wins - losses) / len(first), np.maximum(centre - spread, -1), np.minimum(centre + spread, 1))
+    """The mean of first - second, for scores in [0, 1] on the same images, with Agresti and Min's interval.
+
+    For right and wrong answers it is their own. Scores between them enter through their squared differences.
+    """
+    gaps, count = np.subtract(first, second, dtype=float), len(first) + 2
+    centre = gaps.sum() / count
+    spread = _Z95 * np.sqrt(np.square(gaps).sum() + 1 - count * centre**2) / count
+    return Accuracy(gaps.mean(), np.maximum(centre - spread, -1), np.minimum(centre + spread, 1))

@@ -2,23 +2,25 @@
 
 import functools
 import importlib
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from jaxwir import config as configs
-from jaxwir import devices, progress, pure
+from jaxwir import devices, hosts, progress, pure, trained
 from jaxwir.data import sources
-from jaxwir.data.dataset import Dataset
-from jaxwir.files import write_whole
-from jaxwir.train import Trainer
+from jaxwir.errors import JaxwirError
+from jaxwir.study import run as study
+from jaxwir.systems.e2e import profiling
 from jaxwir.trained import Data, Run
 from jaxwir.workdir import Workdir
+
+Config: TypeAlias = ConfigDict | Mapping[str, Any]
+Folder = str | os.PathLike[str]
 
 
 def _run_class(settings: configs.Settings) -> type[Run]:
@@ -27,66 +29,74 @@ def _run_class(settings: configs.Settings) -> type[Run]:
 
 def open_run(path: str | os.PathLike[str], *, precision: str | None = None) -> Any:
     """Open a finished run, wherever its folder now is and whatever devices trained it. Gives its system's `Run`."""
-    return _run_class(Workdir(path).read()["config"])(path, precision=precision)
+    folder = Workdir(path)
+    settings = folder.read()["config"]
+    if settings["system"] == "study":
+        raise JaxwirError(f"{folder.path} is a study; its runs are the folders in {folder.cells}")
+    return _run_class(settings)(path, precision=precision)
 
 
-def _record(workdir: Workdir, settings: configs.Settings, data: Dataset) -> None:
-    """Write down, and tell the user, what is trained on what."""
-    counts = {"train": len(data.train), "validation": len(data.validation), "test": len(data.test)}
-    about = {"title": data.title, "fingerprint": data.fingerprint, "images": counts, "classes": data.classes}
-    workdir.write(settings, about)
-    write_whole(workdir.splits, json.dumps(data.carved) + "\n")
-    sizes = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    progress.say(
-        f"data: {data.title}; {len(data.classes)} classes; {sizes} images of {data.train.images.shape[1]} pixels"
-    )
-    if data.skipped:
-        write_whole(workdir.skipped, "".join(f"{line}\n" for line in data.skipped))
-        progress.say_skipped(data.skipped, workdir.skipped)
-
-
-def run(
-    config: ConfigDict | Mapping[str, Any], workdir: str | os.PathLike[str] | None = None, *, data: Data | None = None
-) -> Any:
-    """Train, sweep and report in `workdir` (by default `runs/NAME`), or go on with the same run there.
-
-    `data` replaces `config.data.source`: a source, or a dictionary with `x_train`, `y_train` and so on.
-    """
+def _prepare(config: Config, workdir: Folder | None, data: Data | None) -> tuple[configs.Settings, Workdir, Any]:
+    """The resolved settings, a workdir that can take them, and the data's source."""
     settings = configs.with_defaults(configs.check(config))
     source = settings["data"]["source"] if data is None else os.fspath(data) if isinstance(data, os.PathLike) else data
     settings["data"]["source"] = sources.absolute(source) if isinstance(source, str) else sources.IN_MEMORY
     folder = Workdir(workdir or Path("runs", settings["name"]))
-    folder.require_compatible(settings)
-
     devices.prepare()
+    hosts.lead(lambda: folder.require_compatible(settings))
+    return settings, folder, source
+
+
+def dry_run(config: Config, workdir: Folder | None = None) -> list[str]:
+    """One line for each piece of work that `run` would do. It tries every part on shapes, and reads no data."""
+    settings, folder, _ = _prepare(config, workdir, None)
+    if settings["system"] == "study":
+        return study.dry_run(settings, folder)
+    assembly = _run_class(settings).Assembly(settings, 2)
+    assembly.check()
+    left = [stage for stage in assembly.stages() if not trained.has_finished(folder, stage.name, stage.recipe)]
+    lines = [f"train the stage {s.name}: {s.recipe.epochs:g} epochs in batches of {s.recipe.batch_size}" for s in left]
+    return [*lines, f"sweep where results are missing, and report in {folder.path}"]
+
+
+def profile(config: Config, classes: int = 100) -> list:
+    """MACs and trainable parameters: of an e2e model at every cut, or of the schemes in a study's table."""
+    settings = configs.with_defaults(configs.check(config))
+    if settings["system"] not in ("e2e", "study"):
+        raise JaxwirError(f"profile compares the cuts of an e2e model, and a {settings['system']} model has no cut")
+    if classes < 2:
+        raise JaxwirError(f"classes must be 2 or more, not {classes}")
+    devices.prepare()
+    return (study.costs if settings["system"] == "study" else profiling.at_every_cut)(settings, classes)
+
+
+def run(config: Config, workdir: Folder | None = None, *, data: Data | None = None) -> Any:
+    """Train, sweep and report in `workdir` (by default `runs/NAME`), or go on with the same run or study there.
+
+    `data` replaces `config.data.source`: a source, or a dictionary with `x_train`, `y_train` and so on.
+    """
+    settings, folder, source = _prepare(config, workdir, data)
+    load = functools.partial(sources.load, **settings["data"] | {"source": source})
+    if settings["system"] == "study":
+        return study.run(settings, folder, load)
     system = _run_class(settings)
     system.Assembly(settings, 2).check()  # before the data, which may take minutes to arrive
-    dataset = sources.load(**settings["data"] | {"source": source})
+    dataset = load()
 
-    with folder.locked():
-        folder.require_compatible(settings)
-        folder.require_same_data(dataset.fingerprint, dataset.title)
+    with hosts.led(folder.locked()):
         assembly = system.Assembly(settings, len(dataset.classes))
         first_weights = functools.cache(lambda: assembly.first_weights(dataset))
-        if not folder.checkpoints.exists():
+        if not folder.manifest.exists():
             first_weights()  # a wrong source of weights must fail before the workdir is bound to it
-        _record(folder, settings, dataset)
+        trained.bind(folder, settings, dataset)
         precision = jnp.dtype(devices.compute_dtype(settings["precision"])).name
         progress.say(f"{settings['name']}: training in {folder.path}, with {precision} products")
-        trainer = Trainer(
-            pure.outline(assembly.builder())[0],
-            dataset,
-            assembly.augment(),
-            settings["seed"],
-            folder.checkpoints,
-            folder.events,
-            settings["checkpoint_every_s"],
-        )
+        trainer = trained.trainer(assembly, pure.outline(assembly.builder())[0], dataset, folder)
         trainer.run(assembly.stages(), first_weights)
 
-    trained = system(folder.path, dataset)
-    if trained.is_swept():
-        trained.report()
+    finished = system(folder.path, dataset)
+    if hosts.lead(finished.is_swept):
+        finished.report()
     else:
-        trained.sweep()
-    return trained
+        finished.sweep()
+    return finished

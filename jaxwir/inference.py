@@ -12,7 +12,7 @@ from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import PyTree
 
-from jaxwir import devices, progress, pure
+from jaxwir import devices, hosts, progress, pure
 
 
 @functools.partial(jax.jit, static_argnames=("function", "blueprint", "static"))
@@ -41,7 +41,8 @@ def _batch_size(count: int, values: int, cpu_most: int) -> int:
     """For inputs of this many values each: enough to keep the devices busy, and little enough to fit."""
     most, pixels = (cpu_most, 2**21) if jax.default_backend() == "cpu" else (2048, 2**23)
     per_device = 1 << int(np.log2(np.clip(3 * pixels // values, 1, most)))
-    return min(per_device * jax.device_count(), 1 << (count - 1).bit_length())
+    size, multiple = min(per_device * jax.device_count(), 1 << (count - 1).bit_length()), jax.device_count()
+    return -(-size // multiple) * multiple if hosts.several() else size
 
 
 class Frozen:
@@ -56,13 +57,13 @@ class Frozen:
 
     def _on(self, mesh: Mesh) -> pure.Weights:
         if mesh.size not in self._placed:
-            self._placed[mesh.size] = jax.device_put(self._weights, devices.replicated(mesh))
+            self._placed[mesh.size] = hosts.put(self._weights, devices.replicated(mesh))
         return self._placed[mesh.size]
 
     def compiled(self, function: Callable, example: np.ndarray) -> Callable[[np.ndarray], PyTree]:
         """`function(model, None, batch)` for batches shaped like this one, with the least delay. It is run once."""
         mesh = devices.mesh_for(len(example))
-        weights, batch = self._on(mesh), jax.device_put(example, devices.batched(mesh))
+        weights, batch = self._on(mesh), hosts.put(example, devices.batched(mesh))
         with jax.set_mesh(mesh):
             program = _apply.lower(function, self.blueprint, (), weights, None, batch).compile()
 
@@ -91,11 +92,11 @@ class Frozen:
         count = len(inputs[0])
         size = _batch_size(max(count, out_of), inputs[0][np.zeros(1, int)].size, cpu_most)
         mesh = devices.mesh_for(size)
-        weights, shared = self._on(mesh), jax.device_put(shared, devices.replicated(mesh))
+        weights, shared = self._on(mesh), hosts.put(shared, devices.replicated(mesh))
 
         def start(first: int) -> PyTree:
             rows = np.arange(first, first + size).clip(max=count - 1)
-            batch = jax.device_put((rows, *(array[rows] for array in inputs)), devices.batched(mesh))
+            batch = hosts.put((rows, *(array[rows] for array in inputs)), devices.batched(mesh))
             with jax.set_mesh(mesh):
                 return _apply(function, self.blueprint, static, weights, *batch, *shared)
 
@@ -105,7 +106,7 @@ class Frozen:
                 # The next batch is under way before this one is awaited, so that the devices never wait for the host.
                 result, following = following, start(first + size) if first + size < count else None
                 real = min(size, count - first)
-                yield np.arange(first, first + real), jax.tree.map(lambda x, n=real: np.asarray(x)[:n], result)
+                yield np.arange(first, first + real), jax.tree.map(lambda x, n=real: hosts.gather(x)[:n], result)
                 bar.update(real)
 
     def collect(self, function: Callable, inputs: Inputs, *shared: PyTree, **options: Any) -> PyTree:

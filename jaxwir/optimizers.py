@@ -9,7 +9,7 @@ from jaxwir.pure import Weights
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """How one stage is trained. `config.py` holds the allowed values."""
+    """How one stage is trained. `schemas.py` holds the allowed values."""
 
     epochs: float
     batch_size: int
@@ -17,6 +17,9 @@ class Recipe:
     learning_rate: float
     weight_decay: float
     schedule: str
+
+    def steps(self, images: int) -> int:
+        return max(round(self.epochs * images / self.batch_size), 1)
 
 
 def _schedule(recipe: Recipe, steps: int) -> optax.Schedule:
@@ -30,17 +33,18 @@ def _schedule(recipe: Recipe, steps: int) -> optax.Schedule:
     return optax.join_schedules([rise, fall], [warm])
 
 
-def _matrix_axes(params: Weights) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
+def _matrix_axes(params: Weights, lead: int) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
     """Muon takes every kernel, and Adam the rest. A kernel of odd rank is a stack of layers on its first axis."""
     return {
-        name: optax.contrib.MuonDimensionNumbers(tuple(range(array.ndim % 2, array.ndim - 1)), array.ndim - 1)
-        if name.endswith("kernel") and array.ndim > 1
+        name: optax.contrib.MuonDimensionNumbers(tuple(range(lead + (x.ndim - lead) % 2, x.ndim - 1)), x.ndim - 1)
+        if name.endswith("kernel") and x.ndim - lead > 1
         else None
-        for name, array in params.items()
+        for name, x in params.items()
     }
 
 
-def build(recipe: Recipe, steps: int, params: Weights) -> optax.GradientTransformation:
+def build(recipe: Recipe, steps: int, params: Weights, *, stacked: bool = False) -> optax.GradientTransformation:
+    """With `stacked`, the first axis of every array counts separate models."""
     rate, decay = _schedule(recipe, steps), recipe.weight_decay
     if recipe.optimizer == "sgd":
         return optax.chain(optax.add_decayed_weights(decay), optax.sgd(rate, momentum=0.9, nesterov=True))
@@ -49,6 +53,7 @@ def build(recipe: Recipe, steps: int, params: Weights) -> optax.GradientTransfor
     if recipe.optimizer == "adamw":
         return optax.adamw(rate, weight_decay=decay)
     # Scaled to the size of Adam's updates, so that one learning rate serves both.
+    axes = _matrix_axes(params, int(stacked))
     return optax.contrib.muon(
-        rate, beta=0.9, weight_decay=decay, consistent_rms=0.2, muon_weight_dimension_numbers=_matrix_axes(params)
+        rate, beta=0.9, weight_decay=decay, consistent_rms=0.2, muon_weight_dimension_numbers=axes
     )

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from jaxwir.errors import JaxwirError, suggest
+from jaxwir.errors import JaxwirError, reason, suggest
 
 BUILT_IN = {
     "backbone": "jaxwir.nn.backbones",
@@ -32,8 +32,7 @@ def blamed_on(what: str) -> Iterator[None]:
     except JaxwirError:
         raise
     except Exception as error:
-        reason = next(iter(str(error).strip().splitlines()), "")
-        raise JaxwirError(f"{what} failed: {type(error).__name__}: {reason}") from error
+        raise JaxwirError(f"{what} failed: {reason(error)}") from error
 
 
 def full_name(kind: str, name: str) -> str:
@@ -86,6 +85,14 @@ def build(kind: str, section: Mapping[str, Any], **supplied: Any) -> Any:
     factory, options = load(kind, section)
     with blamed_on(f"building the {kind} {section['name']}"):
         return factory(**options, **{name: value for name, value in supplied.items() if takes(factory, name)})
+
+
+def sizes(option: str, value: Any, most: int) -> list[int]:
+    """An option that is a short list of whole numbers. On a command line, a list of one looks like a number."""
+    found = list(value) if isinstance(value, list | tuple) else [value]
+    if not (0 < len(found) <= 8 and all(type(size) is int and 0 < size <= most for size in found)):
+        raise JaxwirError(f"the option {option} must be 1 to 8 whole numbers from 1 to {most:,}, not {value!r}")
+    return found
 
 
 def hashable(options: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:

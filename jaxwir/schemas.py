@@ -2,25 +2,27 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Final, NamedTuple
 
 from jaxwir import snr
-from jaxwir.errors import JaxwirError
+from jaxwir.errors import JaxwirError, suggest
 
 Settings = dict[str, Any]
 
 MOST_SYMBOLS = 4096
 MOST_RATES = 8
+MOST_STUDY_SNRS = 201
 
 # A field's type, the test of its value, and that test in words.
 Rule = tuple[type, Callable[[Any], object], str]
 
 
 class Schema(NamedTuple):
-    fields: dict[str, Rule]
+    fields: dict[str, Rule]  # `*` stands for a name that the user chooses, such as a scheme's
     parts: tuple[str, ...]  # sections that name a plug-in; their other fields are its options
     complete: Callable[[Settings], None]  # checks the fields against each other, and settles their spelling
+    defaults: Mapping[str, Settings] = {}  # for the entries of a section of chosen names
 
 
 def _between(kind: type, low: float, high: float = math.inf) -> Rule:
@@ -33,11 +35,13 @@ def _one_of(*choices: str) -> Rule:
     return str, lambda value: value in choices, f"one of {', '.join(choices)}"
 
 
-def _list_of(kind: type, low: float, high: float, most: int) -> Rule:
+def _list_of(kind: type, low: float, high: float, most: int, fewest: int = 0) -> Rule:
     def holds(values: list) -> bool:
-        return len(values) <= most and all(type(value) in (kind, int) and low <= value <= high for value in values)
+        typed = all(type(value) in (kind, int) and low <= value <= high for value in values)
+        return typed and fewest <= len(values) <= most
 
-    return list, holds, f"a list of up to {most} {'whole ' * (kind is int)}numbers from {low:,} to {high:,}"
+    count = f"{fewest or 'up'} to {most} {'whole ' * (kind is int)}numbers"
+    return list, holds, f"a list of {count} from {low:,} to {high:,}"
 
 
 _FLAG: Rule = bool, lambda _: True, "true or false"
@@ -164,6 +168,82 @@ _MEC: dict[str, Rule] = {
     "features": _between(int, 2, 4096),
 }
 
+BASELINES = ("unsplit", "label", "jpeg")
+"""What a study's scheme may name in place of a codec."""
+MATCHED: Final = "matched"
+TABLE = "table1"
+
+
+def _regimes(spec: Any) -> list[str]:
+    """A figure's training SNRs, each as "matched", "15" or "-5:20"."""
+    items = spec.strip("[]() ").split(",") if isinstance(spec, str) else spec if isinstance(spec, list) else [spec]
+    found = (
+        MATCHED
+        if str(item).strip(" '\"").casefold() == MATCHED
+        else ":".join(dict.fromkeys(f"{end + 0.0:g}" for end in snr.interval(item)))
+        for item in items
+    )
+    return list(dict.fromkeys(found))
+
+
+def _require_among(field: str, name: str, choices: Iterable[str]) -> None:
+    if name not in choices:
+        raise JaxwirError(f"{field} names {name!r}, which the study does not define; {suggest(name, choices)}")
+
+
+def _complete_study(settings: Settings) -> None:
+    schemes, figures = settings["schemes"], settings["figures"]
+    for stage in ("backbone", "codec"):
+        if not settings["stages"][stage]["epochs"]:
+            raise JaxwirError(f"stages.{stage}.epochs is 0, and a study's cells share that stage")
+    if taken := (settings["codecs"].keys() & BASELINES) | (figures.keys() & {TABLE}):
+        raise JaxwirError(f"the name {min(taken)!r} is jaxwir's own; give that codec or figure another")
+    for key, scheme in schemes.items():
+        scheme["title"] = scheme["title"] or key
+        _require_among(f"schemes.{key}.backbone", scheme["backbone"], settings["backbones"])
+        _require_among(f"schemes.{key}.codec", scheme["codec"], [*settings["codecs"], *BASELINES])
+        if (scheme["codec"] in BASELINES) == bool(scheme["cut"]):
+            raise JaxwirError(f"schemes.{key}.cut must be 0 for a baseline, and 1 or more for a codec")
+    for field, section in (("table", settings["table"]), *((f"figures.{k}", figure) for k, figure in figures.items())):
+        section["schemes"] = list(dict.fromkeys(section["schemes"]))
+        for name in section["schemes"]:
+            _require_among(f"{field}.schemes", name, schemes)
+    for figure in figures.values():
+        figure["snr_db"] = snr.points(figure["snr_db"], most=MOST_STUDY_SNRS)
+        figure["train_snr_db"], figure["symbols"] = _regimes(figure["train_snr_db"]), sorted(set(figure["symbols"]))
+    settings["seeds"] = sorted(set(settings["seeds"]))
+
+
+def _study() -> Schema:
+    names: Rule = list, lambda values: all(isinstance(value, str) for value in values), "a list of schemes' names"
+    own: dict[str, Rule] = {
+        "seeds": _list_of(int, 0, 2**31 - 1, 100, fewest=1),
+        "together": _between(int, 1, 1024),
+        "schemes.*.title": (
+            str,
+            lambda title: len(title) <= 200 and title.isprintable(),
+            "one line of up to 200 letters",
+        ),
+        "schemes.*.backbone": (str, bool, "one of the study's backbones"),
+        "schemes.*.codec": (str, bool, "one of the study's codecs, or a baseline"),
+        "schemes.*.cut": _between(int, 0),
+        "schemes.*.other_cuts": _list_of(int, 1, 10_000, 200),
+        "figures.*.x": _one_of("snr_db", "symbols", "device_macs"),
+        "figures.*.schemes": (list, lambda values: values and names[1](values), "a list of one or more schemes' names"),
+        "figures.*.symbols": _list_of(int, 1, MOST_SYMBOLS, 64, fewest=1),
+        "figures.*.snr_db": (object, snr.points, ""),
+        "figures.*.train_snr_db": (object, _regimes, "matched, an SNR, low:high, or a list of those"),
+        "figures.*.every_cut": _FLAG,
+        "table.schemes": names,
+        "table.symbols": _between(int, 1, MOST_SYMBOLS),
+        **{field: _E2E[field] for field in ("augment.cutmix", "sweep.draws", "sweep.estimator")},
+    }
+    found = _schema(own, ("backbones.*", "codecs.*", "channel"), ("backbone", "codec", "joint"), _complete_study)
+    del found.fields["seed"]
+    defaults = {"title": "", "cut": 0, "other_cuts": []}, {"train_snr_db": MATCHED, "every_cut": False}
+    return found._replace(defaults=dict(zip(("schemes", "figures"), defaults, strict=True)))
+
+
 SCHEMAS = {
     "e2e": _schema(_E2E, ("backbone", "codec", "channel"), ("backbone", "codec", "joint"), _complete_e2e),
     "uav": _schema(
@@ -173,4 +253,5 @@ SCHEMAS = {
         _complete_uav,
     ),
     "mec": _schema(_MEC, ("network",), ("network",), _complete_mec),
+    "study": _study(),
 }

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from jaxwir.errors import JaxwirError
 
+_FORMULA = ("=", "+", "-", "@")
+
 
 class Sheet(NamedTuple):
     header: list[str]  # with the wanted columns spelt as they were asked for
@@ -18,7 +20,12 @@ class Sheet(NamedTuple):
 
 def _cell(value: object) -> object:
     """Text that a spreadsheet would take for a formula, such as "-5 to 20", goes in brackets."""
-    return f"[{value}]" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+    return f"[{value}]" if isinstance(value, str) and value.lstrip().startswith(_FORMULA) else value
+
+
+def from_cell(text: str) -> str:
+    """The text that `to_csv` was given."""
+    return text[1:-1] if text.endswith("]") and text[:1] == "[" and text[1:].lstrip().startswith(_FORMULA) else text
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -34,7 +41,7 @@ def _key(name: str) -> str:
 def read(path: Path, columns: Collection[str]) -> Sheet:
     """A file that has these columns, in any order, letter case and spacing, under any title rows."""
     try:
-        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
+        lines = path.read_bytes().decode("utf-8-sig").splitlines(keepends=True)
     except UnicodeDecodeError:
         raise JaxwirError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
     wanted = {_key(name): name for name in columns}

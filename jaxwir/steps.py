@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from clu.metrics import Average
 from clu.metrics import Collection as Metrics
@@ -14,7 +15,7 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Key
 
-from jaxwir import cost, devices, optimizers, pure
+from jaxwir import cost, devices, hosts, optimizers, pure
 from jaxwir.data.batches import Augment, Batch, Window
 from jaxwir.pure import Blueprint, Weights
 
@@ -39,9 +40,11 @@ class Stage:
     trains: tuple[str, ...]
     recipe: optimizers.Recipe
     shifts: bool = True  # whether the augmentation may shift the images
+    stacked: bool = False  # whether the first axis of each trained array counts separate models
+    levels: tuple[float, ...] = ()  # reach the objective as data, so that other values need no compiling
 
     def steps(self, images: int) -> int:
-        return max(round(self.recipe.epochs * images / self.recipe.batch_size), 1)
+        return self.recipe.steps(images)
 
 
 @functools.cache
@@ -55,6 +58,13 @@ class State(NamedTuple):
     params: Weights
     statistics: Weights
     optimizer: optax.OptState
+
+
+class _Fixed(NamedTuple):
+    """What it does not."""
+
+    weights: Weights
+    levels: tuple
 
 
 class Stepper:
@@ -82,24 +92,24 @@ class Stepper:
 
         augment = augment if stage.shifts else dataclasses.replace(augment, shift=0)
         self._stage, self._length, self._classes, self._augment, self._mesh = stage, steps, classes, augment, mesh
-        self._optimizer = optimizers.build(stage.recipe, steps, params)
-        self._frozen = jax.device_put(frozen, devices.replicated(mesh))
+        self._optimizer = optimizers.build(stage.recipe, steps, params, stacked=stage.stacked)
+        self._fixed = hosts.put(_Fixed(frozen, tuple(map(np.float32, stage.levels))), devices.replicated(mesh))
         self.restore(State(params, statistics, jax.jit(self._optimizer.init)(params)))
         self._compiled: Any = None
 
     def restore(self, state: State) -> None:
-        self.state = jax.device_put(state, devices.replicated(self._mesh))
+        self.state = hosts.put(state, devices.replicated(self._mesh))
 
     def _step(
-        self, state: State, frozen: Weights, images: Array, labels: Array, key: Array, step: Array
+        self, state: State, fixed: _Fixed, images: Array, labels: Array, key: Array, step: Array
     ) -> tuple[State, Metrics]:
         augment_key, objective_key = jax.random.split(jax.random.fold_in(key, step))
         arrays = images, jax.nn.one_hot(labels, self._classes)
         images, targets = lax.with_sharding_constraint(arrays, devices.batched(self._mesh))
-        batch = self._augment(augment_key, Batch(images, targets, step / self._length))
+        batch = self._augment(augment_key, Batch(images, targets, step / self._length, fixed.levels))
 
         def loss(params: Weights) -> tuple[Array, tuple[dict, Weights]]:
-            model = self._blueprint(frozen | state.statistics | params)
+            model = self._blueprint(fixed.weights | state.statistics | params)
             outputs = self._stage.objective(model, objective_key, batch)
             after = pure.split(model)[1]
             return outputs["loss"].mean(), (outputs, {name: after[name] for name in state.statistics})
@@ -110,7 +120,7 @@ class Stepper:
         return state, _averages(*outputs).single_from_model_output(**outputs)
 
     def _steps(
-        self, state: State, frozen: Weights, window: Window, key: Array, first: Array, count: Array
+        self, state: State, fixed: _Fixed, window: Window, key: Array, first: Array, count: Array
     ) -> tuple[State, Metrics]:
         """Looping here lets steps share their scratch memory, which a CPU is slow to get from the system."""
         step = jax.jit(self._step)
@@ -119,11 +129,11 @@ class Stepper:
             return *window.take(index), key, first + index
 
         def body(index: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
-            state, metrics = step(carry[0], frozen, *inputs(index))
+            state, metrics = step(carry[0], fixed, *inputs(index))
             return state, carry[1].merge(metrics)
 
         zero = jnp.zeros((), jnp.int32)
-        traced = step.trace(state, frozen, *inputs(zero))
+        traced = step.trace(state, fixed, *inputs(zero))
         # On a CPU, the gradient of XLA's own convolution, which plug-ins use, crawls inside a loop.
         self.loops = jax.default_backend() != "cpu" or all(
             equation.primitive.name != "conv_general_dilated" for equation, _ in cost.equations(traced.jaxpr.jaxpr)
@@ -134,9 +144,9 @@ class Stepper:
     def compile(self, window: Window, key: Key[Array, ""]) -> None:
         steps = jax.jit(self._steps, donate_argnums=0, out_shardings=devices.replicated(self._mesh))
         with jax.set_mesh(self._mesh):
-            self._compiled = steps.lower(self.state, self._frozen, window, key, 0, 1).compile()
+            self._compiled = steps.lower(self.state, self._fixed, window, key, 0, 1).compile()
 
     def advance(self, window: Window, key: Key[Array, ""], first: int, count: int) -> tuple[int, Metrics]:
         """Take up to `count` steps, numbered from `first`. Returns how many were taken, and their metrics."""
-        self.state, metrics = self._compiled(self.state, self._frozen, window, key, first, count)
+        self.state, metrics = self._compiled(self.state, self._fixed, window, key, first, count)
         return count if self.loops else 1, metrics

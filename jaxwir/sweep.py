@@ -1,5 +1,7 @@
 """Accuracy at any list of SNRs, in one compiled pass that runs the device half once."""
 
+import functools
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import jax
@@ -14,6 +16,7 @@ from jaxwir.estimators import Accuracy, Plan
 from jaxwir.inference import Frozen
 
 TOP = 5
+Scores = Float[np.ndarray, "2 snrs images"]  # top-1, and top-5
 
 # The compiled program has room for this many passes (or a power of two above) and skips the unused
 # ones, so that another list of SNRs needs no compiling.
@@ -53,12 +56,15 @@ class _Passes(NamedTuple):
     phase_db: float
     seed: np.uint32
 
+    def offset_db(self, rows: Array) -> Array:
+        return rows % estimators.PHASES * self.phase_db
+
 
 def _ranks(system: System, link: Link, rows: Array, inputs: Array, labels: Array, passes: _Passes) -> Array:
     """The true class's rank, for each image and pass. Passes are vectorised in groups, which bounds memory."""
     group = 2 if len(rows) >= 16 * jax.device_count() else 8  # both divide the room
     symbols = system.transmit(inputs)
-    offset_db = rows % estimators.PHASES * passes.phase_db
+    offset_db = passes.offset_db(rows)
 
     def one_group(index: Array, ranks: Array) -> Array:
         snr_db, tags = (lax.dynamic_slice_in_dim(x, index * group, group) for x in (passes.snr_db, passes.tags))
@@ -78,20 +84,45 @@ def plan(link: Link, snr_db: np.ndarray, draws: int, *, weighted: bool = True) -
     return link, estimators.drawn(snr_db, draws)
 
 
-def sweep(
-    system: Frozen, link: Link, plan: Plan, inputs: np.ndarray, labels: np.ndarray, *, seed: int = 0, title: str = ""
-) -> Curve:
-    """Top-1 and top-5 accuracy over all the inputs, at each SNR of the plan."""
+def _scored(
+    system: Frozen, link: Link, plan: Plan, inputs: np.ndarray, labels: np.ndarray, seed: int, title: str
+) -> Iterator[tuple[np.ndarray, Scores]]:
+    """A few rows at a time, with their scores."""
     count = len(plan.tags)
     padding = (0, max(_ROOM, 1 << (count - 1).bit_length()) - count)
     snr_db, tags = np.pad(plan.snr_db, padding).astype(np.float32), np.pad(plan.tags, padding).astype(np.uint32)
     passes = _Passes(snr_db, tags, count, float(plan.phase_db), np.uint32(seed))
-
-    sums = np.zeros((2, 2, plan.weights[0].shape[0]))
     for rows, ranks in system.map(_ranks, (inputs, labels), passes, static=(link,), title=title):
-        for phase, weights in enumerate(plan.weights):
-            own = ranks[rows % len(plan.weights) == phase, :count].T
-            for sums_at_k, k in zip(sums, (1, TOP), strict=True):
-                scores = weights @ (own < k)
-                sums_at_k += scores.sum(1), np.square(scores).sum(1)
+        yield rows, np.array([plan.scores(rows, ranks[:, :count] < k) for k in (1, TOP)])
+
+
+def sweep(
+    system: Frozen, link: Link, plan: Plan, inputs: np.ndarray, labels: np.ndarray, *, seed: int = 0, title: str = ""
+) -> Curve:
+    """Top-1 and top-5 accuracy over all the inputs, at each SNR of the plan."""
+    sums = np.zeros((2, 2, plan.weights[0].shape[0]))
+    for _, found in _scored(system, link, plan, inputs, labels, seed, title):
+        sums += np.stack([found.sum(2), np.square(found).sum(2)], axis=1)
     return Curve(*(estimators.accuracy(total, squares, len(labels)) for total, squares in sums))
+
+
+def scores(
+    system: Frozen, link: Link, plan: Plan, inputs: np.ndarray, labels: np.ndarray, *, seed: int = 0, title: str = ""
+) -> Scores:
+    """What `sweep` averages: each image's chance of a right answer."""
+    return np.concatenate([found for _, found in _scored(system, link, plan, inputs, labels, seed, title)], axis=2)
+
+
+def capacities(link: Link, plan: Plan, symbols: int, images: int, seed: int) -> Float[np.ndarray, "images passes"]:
+    """The bits that an ideal code could carry in this many symbols, over the very fades that `sweep` draws."""
+    passes = _Passes(plan.snr_db, plan.tags.astype(np.uint32), len(plan.tags), float(plan.phase_db), np.uint32(seed))
+    return np.asarray(_capacities(link, symbols, np.arange(images), passes)).T
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _capacities(link: Link, symbols: int, rows: Array, passes: _Passes) -> Array:
+    def of_pass(this: tuple[Array, Array]) -> Array:
+        snr_db, tag = this
+        return link.capacity(noise_keys(passes.seed, rows, tag), symbols, snr_db + passes.offset_db(rows))
+
+    return lax.map(of_pass, (passes.snr_db, passes.tags))

@@ -1,6 +1,7 @@
 """The one training loop: it runs a list of stages, and resumes wherever it was stopped."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxwir import checkpoint, devices, progress, pure
+from jaxwir import checkpoint, devices, events, hosts, progress, pure
 from jaxwir.data.batches import Augment, Batch, Feed
 from jaxwir.data.dataset import Dataset
 from jaxwir.errors import JaxwirError
@@ -29,9 +30,11 @@ def frozen(blueprint: Blueprint, weights: Mapping[str, ArrayLike]) -> Frozen:
     return Frozen(model)
 
 
-def _validate(model: Any, objective: Objective, classes: int, rows: Array, images: Array, labels: Array) -> PyTree:
+def _validate(
+    model: Any, objective: Objective, classes: int, rows: Array, images: Array, labels: Array, *levels: Array
+) -> PyTree:
     key = jax.random.fold_in(jax.random.key(0), rows[0])
-    return objective(model, key, Batch(images, jax.nn.one_hot(labels, classes)))
+    return objective(model, key, Batch(images, jax.nn.one_hot(labels, classes), levels=levels))
 
 
 def _named(optimizer: PyTree) -> dict[str, Array]:
@@ -53,19 +56,26 @@ class Trainer:
     def run(self, stages: Sequence[Stage], initialise: Callable[[], Weights]) -> None:
         """Finish every stage. Each leaves its final weights in `checkpoints / stage.name`."""
         for index, stage in enumerate(stages):
+            self.finish(stage, index, functools.partial(self.weights, stages[index - 1]) if index else initialise)
+
+    def is_finished(self, stage: Stage) -> bool:
+        return checkpoint.latest_step(self.checkpoints / stage.name) == stage.steps(len(self.data.train))
+
+    def weights(self, stage: Stage) -> Weights:
+        """As a finished stage left them."""
+        saved = checkpoint.load(self.checkpoints / stage.name)
+        assert saved
+        return saved.weights
+
+    def finish(self, stage: Stage, index: int, first_weights: Callable[[], Weights]) -> None:
+        """Start or resume one stage. Its place among the stages decides its batches and its noise."""
+        if not self.is_finished(stage):
             steps = stage.steps(len(self.data.train))
-            if checkpoint.latest_step(self.checkpoints / stage.name) == steps:
-                continue
             if start := checkpoint.load(self.checkpoints / stage.name):
                 progress.say(f"{stage.name}: resuming at step {start.step:,} of {steps:,}")
-            else:
-                before = checkpoint.load(self.checkpoints / stages[index - 1].name) if index else None
-                start = checkpoint.Checkpoint(0, before.weights if before else initialise(), {})
-            self._run_stage(stage, index, steps, start)
+            self._run_stage(stage, index, steps, start or checkpoint.Checkpoint(0, first_weights(), {}))
 
     def _run_stage(self, stage: Stage, index: int, steps: int, start: checkpoint.Checkpoint) -> None:
-        from tensorboardX import SummaryWriter  # slow to import, and a finished run never needs it
-
         batch_size = stage.recipe.batch_size
         mesh = devices.mesh_for(batch_size)
         feed = Feed(self.data.train, batch_size, (self.seed, index), mesh)
@@ -78,14 +88,14 @@ class Trainer:
             leaves = [start.optimizer[name] for name in sorted(start.optimizer)]
             optimizer = jax.tree.unflatten(jax.tree.structure(stepper.state.optimizer), leaves)
             stepper.restore(stepper.state._replace(optimizer=optimizer))
-        key = jax.device_put(jax.random.fold_in(jax.random.key(self.seed), index), devices.replicated(mesh))
+        key = hosts.put(jax.random.fold_in(jax.random.key(self.seed), index), devices.replicated(mesh))
         stepper.compile(feed.window(start.step), key)
 
         validate_every = max(math.ceil(steps / _VALIDATIONS), math.ceil(len(self.data.train) / batch_size))
         step, count, saved_at = start.step, 1, time.monotonic()
         with (
             progress.bar(stage.name, steps, "step", step) as bar,
-            SummaryWriter(str(self.events / stage.name), purge_step=step + 1) as writer,
+            events.log(self.events / stage.name, step) as log,
         ):
             while step < steps:
                 began, pause = time.monotonic(), min((step // validate_every + 1) * validate_every, steps)
@@ -94,24 +104,23 @@ class Trainer:
                 step += taken
                 if not math.isfinite(scalars["loss"]):
                     raise self._diverged(stage, step)
-                count = int(np.clip(taken * _CALL_S / (time.monotonic() - began), 1, feed.most_steps))
+                now = time.monotonic()
+                count = int(np.clip(taken * _CALL_S / (now - began), 1, feed.most_steps))
+                count, is_due = hosts.agree([count, now - saved_at >= self.checkpoint_every_s])
                 bar.set_postfix(scalars, refresh=False)
                 bar.update(taken)
-                for name, value in scalars.items():
-                    writer.add_scalar(f"train/{name}", value, step)
+                log.add("train", scalars, step)
                 if step == pause:
-                    for name, value in self._validation(stage, start.weights, stepper.state, step, steps).items():
-                        writer.add_scalar(f"validation/{name}", value, step)
-                if step == steps or time.monotonic() - saved_at >= self.checkpoint_every_s:
-                    writer.flush()
+                    log.add("validation", self._validation(stage, start.weights, stepper.state, step, steps), step)
+                if step == steps or is_due:
+                    log.flush()
                     self._save(stage, start.weights, stepper.state, step, finished=step == steps)
                     saved_at = time.monotonic()
 
     def _validation(self, stage: Stage, weights: Weights, state: State, step: int, steps: int) -> dict[str, float]:
         model, split = frozen(self.blueprint, weights | state.params | state.statistics), self.data.validation
-        outputs = model.collect(
-            _validate, (split.images, split.labels), static=(stage.objective, len(self.data.classes))
-        )
+        static, levels = (stage.objective, len(self.data.classes)), map(np.float32, stage.levels)
+        outputs = model.collect(_validate, (split.images, split.labels), *levels, static=static)
         means = {name: float(values.mean()) for name, values in outputs.items()}
         shown = (
             f"{name.replace('top1', 'top-1')} {x:.1%}" if name.endswith("top1") else f"{name} {x:.3g}"

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from jaxwir import checkpoint, config, devices, pure, train
+from jaxwir import checkpoint, config, devices, hosts, pure, train
 from jaxwir.data import arrays, sources
 from jaxwir.data.arrays import Pictures
 from jaxwir.data.batches import Augment
@@ -19,6 +19,7 @@ from jaxwir.data.dataset import Dataset, Split
 from jaxwir.errors import JaxwirError, suggest
 from jaxwir.halves import Halves, Sends, identify
 from jaxwir.inference import Frozen
+from jaxwir.optimizers import Recipe
 from jaxwir.report import results
 from jaxwir.steps import Stage
 from jaxwir.workdir import Workdir
@@ -36,6 +37,9 @@ class Prediction(NamedTuple):
 class Assembler(Protocol):
     """What a system makes of checked settings and a number of classes."""
 
+    @property
+    def settings(self) -> config.Settings: ...
+
     def __init__(self, settings: config.Settings, classes: int) -> None: ...
 
     def check(self) -> None:
@@ -49,6 +53,30 @@ class Assembler(Protocol):
     def stages(self) -> list[Stage]: ...
 
     def augment(self) -> Augment: ...
+
+
+def bind(folder: Workdir, settings: config.Settings, data: Dataset) -> None:
+    """Make a locked workdir that of these settings and this data, which every process must have."""
+
+    def record() -> None:
+        folder.require_compatible(settings)
+        folder.require_same_data(data.fingerprint, data.title)
+        folder.record(settings, data)
+
+    hosts.lead(record)
+    if hosts.agree(data.fingerprint) != data.fingerprint:
+        raise JaxwirError(f"data.source ({data.title}) holds other images here than on the first host")
+    folder.describe(data)
+
+
+def trainer(parts: Assembler, blueprint: pure.Blueprint, data: Dataset, folder: Workdir) -> train.Trainer:
+    seed, every_s = parts.settings["seed"], parts.settings["checkpoint_every_s"]
+    return train.Trainer(blueprint, data, parts.augment(), seed, folder.checkpoints, folder.events, every_s)
+
+
+def has_finished(folder: Workdir, stage: str, recipe: Recipe, recorded_in: Workdir | None = None) -> bool:
+    step = checkpoint.latest_step(folder.checkpoints / stage)
+    return step is not None and step == recipe.steps((recorded_in or folder).read()["data"]["images"]["train"])
 
 
 class Run(abc.ABC):
@@ -70,8 +98,7 @@ class Run(abc.ABC):
         devices.prepare()
         self._assembly: Any = self.Assembly(self.config, len(self.classes))
         self._stages = self._assembly.stages()
-        last, train_images = self._stages[-1], manifest["data"]["images"]["train"]
-        if checkpoint.latest_step(self._folder.checkpoints / last.name) != last.steps(train_images):
+        if not has_finished(self._folder, self._stages[-1].name, self._stages[-1].recipe):
             raise JaxwirError(f"{self.path} has not finished training; run its training command again to resume")
 
     @abc.abstractmethod
@@ -95,7 +122,8 @@ class Run(abc.ABC):
         """Write the figures and `report.html` from the results, and return the page's path."""
         from jaxwir.report import page  # slow to import, and a server never needs it
 
-        return page.write_report([self.path])
+        hosts.lead(lambda: str(page.write_report([self.path])))
+        return self._folder.report
 
     def weights(self, stage: str | None = None) -> dict[str, np.ndarray]:
         """Every array by name, as it stood at the end of a stage. The default is the last stage."""
@@ -152,11 +180,11 @@ class Run(abc.ABC):
 
     def _save(self, measure: Callable[[], Mapping[Path, list]], kinds: Mapping[Path, Any]) -> Mapping[Path, list]:
         """Add what `measure` gives to these files of rows, and report. A file that cannot take it fails first."""
-        with self._folder.locked():
+        with hosts.led(self._folder.locked()):
             earlier = {path: results.read(path, kind, to_rewrite=True) for path, kind in kinds.items() if path.exists()}
             found = measure()
             for path, rows in found.items():
-                results.write(path, results.merge(earlier.get(path, []), rows))
+                hosts.lead(functools.partial(results.write, path, results.merge(earlier.get(path, []), rows)))
         self.report()
         return found
 

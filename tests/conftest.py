@@ -4,10 +4,15 @@ import importlib.metadata
 import os
 import shutil
 import tempfile
+import uuid
 from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Google's clients get no credentials, and no address but a closed port on loopback, until a test starts a server.
+os.environ.update(dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"), "127.0.0.1:9"))
+os.environ.update(STORAGE_EMULATOR_HOST="http://127.0.0.1:9", FSSPEC_GCS_TOKEN="anon", NO_GCE_CHECK="true")
+os.environ.update(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false", no_proxy=f"127.0.0.1,{os.environ.get('no_proxy', '')}")
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     # The suite's time is mostly compiling, which XLA's older code generator does in two thirds of the time.
@@ -20,7 +25,7 @@ else:
 import filelock
 import numpy as np
 import pytest
-from support import TINY_MEC, patterns, photos, tiny_config
+from support import SMALL_VGG, TINY_MEC, free_port, patterns, photos, tiny_config
 
 import jaxwir
 from jaxwir import devices
@@ -42,6 +47,28 @@ def shared():
             np.savez(folder / "data.npz", **patterns())
             jaxwir.run(tiny_config({"data.source": str(folder / "data.npz")}), folder / "run")
     return folder
+
+
+@pytest.fixture(scope="session")
+def lone(shared):
+    """The tiny run with a small VGG, from one process: what studies and several hosts are held against."""
+    with filelock.FileLock(f"{shared}-lone.lock"):
+        return jaxwir.run(tiny_config(SMALL_VGG), shared.with_name("lone"), data=shared / "data.npz")
+
+
+@pytest.fixture(scope="session")
+def storage():
+    from gcp_storage_emulator.server import create_server
+
+    with create_server("127.0.0.1", port := free_port(), in_memory=True, default_bucket="bucket"):
+        os.environ["STORAGE_EMULATOR_HOST"] = f"http://127.0.0.1:{port}"
+        yield "gs://bucket"
+
+
+@pytest.fixture
+def bucket(storage):
+    """An empty folder in a bucket on loopback."""
+    return f"{storage}/{uuid.uuid4().hex}"
 
 
 @pytest.fixture(scope="session")

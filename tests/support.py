@@ -5,15 +5,17 @@ import http.client
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 import jaxwir
-from jaxwir import main
+from jaxwir import config, main
 
 ROOT = Path(__file__).parents[1]
 CLASSES = ["10", "2", "<b>bold</b>", "=1+1", "café", "six", "seven"]
@@ -36,12 +38,66 @@ TINY = {
 }
 
 
+def tiny_fields(overrides=None):
+    """Another backbone does not take the pyramid's options."""
+    fields = TINY | (overrides or {})
+    dropped = ("backbone.base", "backbone.widen", "backbone.stem_width") * ("backbone.convs" in fields)
+    return {field: value for field, value in fields.items() if field not in dropped}
+
+
 def tiny_config(overrides=None):
-    return jaxwir.load_config("e2e", TINY | (overrides or {}))
+    return jaxwir.load_config("e2e", tiny_fields(overrides))
+
+
+SMALL_VGG = {"backbone.name": "VGG16", "backbone.convs": [1, 1], "backbone.width": 4, "cut": 1}
 
 
 def tiny_flags(overrides=None):
-    return [f"--config.{field}={value}" for field, value in (TINY | (overrides or {})).items()]
+    return [f"--config.{field}={value}" for field, value in tiny_fields(overrides).items()]
+
+
+def tiny_study(overrides=None):
+    """Its scheme e2e, at the mixed training SNR and seed 0, is the tiny run with `SMALL_VGG`."""
+    study = tiny_config(SMALL_VGG).to_dict() | {"system": "study", "seeds": [0, 1], "together": 8}
+    study["backbones"], study["codecs"] = {"vgg": study.pop("backbone")}, {"gdn": study.pop("codec")}
+    study["codecs"]["dense"] = {"name": "dense", "hidden": 8}
+    for field in ("seed", "cut", "symbols", "train_snr_db"):
+        del study[field]
+    del study["sweep"]["snr_db"]
+    study["schemes"] = {name: {"backbone": "vgg", "codec": name} for name in ("unsplit", "label", "jpeg")} | {
+        "e2e": {"backbone": "vgg", "codec": "gdn", "cut": 1},
+        "ae": {"backbone": "vgg", "codec": "dense", "cut": 1, "title": "=<i>AE_1 & 100%"},
+    }
+    figure = {"x": "snr_db", "symbols": [8], "snr_db": "0,20", "train_snr_db": "-5:20"}
+    study["figures"] = {
+        "curve": figure | {"schemes": ["e2e", "ae", "unsplit", "label", "jpeg"]},
+        "regimes": figure | {"schemes": ["e2e"], "snr_db": 0, "train_snr_db": "-5:20,matched"},
+    }
+    return config.override(study | {"table": {"schemes": ["e2e", "ae", "label"], "symbols": 8}}, overrides or {})
+
+
+def assert_same_weights(found, expected):
+    assert found.keys() == expected.keys()
+    for name in found:
+        np.testing.assert_allclose(found[name], expected[name], atol=2e-3, err_msg=name)
+
+
+def assert_same_run(found, expected):
+    assert_same_weights(found.weights(), expected.weights())
+    assert [row.point for row in found.results] == [row.point for row in expected.results]
+    np.testing.assert_allclose(*([row.top1 for row in run.results] for run in (found, expected)), atol=2e-3)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def patterns(train=280, test=101):

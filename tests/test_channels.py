@@ -3,12 +3,13 @@
 import functools
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
-from jaxwir import JaxwirError, channels
+from jaxwir import JaxwirError, channels, noise
 
 KEY, TRIALS = jax.random.key(0), 200_000
 ONES = np.ones((TRIALS, 1), np.complex64)
@@ -24,9 +25,26 @@ def fades(channel, z):
     return ratio / (1 - ratio)
 
 
+def test_the_generator_is_jaxs_threefry():
+    key, counts = np.split(np.random.default_rng(0).integers(0, 2**32, 1002, np.uint32), [2])
+    ours = jax.jit(noise.threefry)(key, *np.split(counts, 2))
+    np.testing.assert_array_equal(np.concatenate(ours), jax.extend.random.threefry_2x32(key, counts))
+
+
+def test_noise_is_circular_gaussian_to_its_tails_and_its_streams_are_independent():
+    z, other = np.asarray(jax.jit(lambda: jnp.stack([noise.complex_normal(KEY, s, (2_000_000,)) for s in (0, 1)]))())
+    power = np.abs(z) ** 2
+    for values, law in ((z.real * 2**0.5, "norm"), (power, "expon"), (np.angle(z) / (2 * np.pi) + 0.5, "uniform")):
+        assert stats.kstest(values[:TRIALS].astype(float), law).pvalue > 1e-3
+    for outcomes in (power < 1e-4, power > np.log(1e4)):
+        assert np.sum(outcomes) == pytest.approx(200, abs=50)
+    for first, second in ((z, other), (z[1:], z[:-1]), (z.real, z.imag), (power - 1, np.abs(other) ** 2 - 1)):
+        assert abs(np.mean(first * np.conj(second))) < 4 / np.sqrt(len(z))
+
+
 def test_noise_at_10_db_has_variance_a_twentieth_in_each_part():
-    noise = np.asarray(channels.awgn(KEY, ONES, 10.0)) - 1
-    np.testing.assert_allclose([noise.real.var(), noise.imag.var()], 0.05, rtol=0.015)
+    added = np.asarray(channels.awgn(KEY, ONES, 10.0)) - 1
+    np.testing.assert_allclose([added.real.var(), added.imag.var()], 0.05, rtol=0.015)
 
 
 @pytest.mark.parametrize(

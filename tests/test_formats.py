@@ -1,6 +1,8 @@
 """What was stored in each released format still opens, and gives what it gave."""
 
+import json
 import shutil
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from support import ROOT, patterns, photos
 import jaxwir
 from jaxwir import workdir
 from jaxwir.serving import bundle, store
+from launch import job
 
 FORMATS = ROOT / "tests" / "formats"
 
@@ -18,9 +21,9 @@ def stored(version, tmp_path):
     return jaxwir.open_run(folder), np.load(folder / "expected.npz"), patterns()
 
 
-def assert_sweeps_as_before(run, arrays):
+def assert_sweeps_as_before(run, arrays, tolerance=0.02):
     before, after = run.results, run.sweep(data=arrays)
-    np.testing.assert_allclose([row.top1 for row in after], [row.top1 for row in before], atol=0.02)
+    np.testing.assert_allclose([row.top1 for row in after], [row.top1 for row in before], atol=tolerance)
 
 
 def test_an_e2e_run_of_format_1(tmp_path):
@@ -28,7 +31,7 @@ def test_an_e2e_run_of_format_1(tmp_path):
     symbols = run.transmit(arrays["x_test"][:4])
     np.testing.assert_allclose(symbols, expected["symbols"], atol=1e-4)
     np.testing.assert_allclose(run.receive(symbols).probabilities, expected["probabilities"], atol=1e-4)
-    assert_sweeps_as_before(run, arrays)
+    assert_sweeps_as_before(run, arrays, 0.04)  # its rows are from other draws of the noise, on 101 images
 
     unnamed = {field: value for field, value in run.config.items() if field != "system"}
     again = jaxwir.run(unnamed, run.path, data=arrays)
@@ -51,6 +54,22 @@ def test_a_mec_run_of_format_3(tmp_path):
     assert_sweeps_as_before(run, arrays)
 
 
+def test_a_study_of_format_4(tmp_path):
+    folder = shutil.copytree(FORMATS / "4", tmp_path / "study")
+    before, settings = (folder / "results.csv").read_text(), json.loads((folder / "run.json").read_text())["config"]
+    assert jaxwir.dry_run(settings, folder) == [f"0 of 2 cells are missing from {folder}"]
+    (cell,) = jaxwir.run(settings, folder, data=patterns()).cells.values()
+    assert (folder / "results.csv").read_text() == before
+    symbols = jaxwir.open_run(cell).transmit(patterns()["x_test"][:4])
+    np.testing.assert_allclose(symbols, np.load(folder / "expected.npz")["symbols"], atol=1e-4)
+
+
+def test_a_launch_of_format_1():
+    found = job.read(FORMATS / "launch-1" / "job.json")
+    assert (found.machine, found.records) == ("v6e-8", "gs://bucket/a/launch/1798900000")
+    assert found.name == f"jaxwir-{sha256(b'gs://bucket/a').hexdigest()[:12]}"  # by which `down` finds its machine
+
+
 def test_an_index_of_format_1(tmp_path):
     index, files = shutil.copytree(FORMATS / "index-1", tmp_path / "index"), photos(tmp_path / "photos", 7)
     best = jaxwir.open_index(index, run=FORMATS / "3").search(files[4])[0][0]
@@ -67,6 +86,6 @@ def test_a_bundle_of_format_1():
 
 
 def test_every_format_has_a_stored_example():
-    kinds = {"": workdir.FORMAT, "index-": store.FORMAT, "bundle-": bundle.FORMAT}
+    kinds = {"": workdir.FORMAT, "index-": store.FORMAT, "bundle-": bundle.FORMAT, "launch-": job.FORMAT}
     expected = {f"{kind}{version + 1}" for kind, latest in kinds.items() for version in range(latest)}
     assert {path.name for path in FORMATS.iterdir()} == expected

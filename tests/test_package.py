@@ -12,7 +12,7 @@ from support import ROOT
 
 def test_the_quick_preset_runs_from_the_wheel(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    for name in ("jaxwir", "configs"):
+    for name in ("jaxwir", "configs", "launch"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
@@ -22,6 +22,7 @@ def test_the_quick_preset_runs_from_the_wheel(tmp_path):
     zipfile.ZipFile(next((source / "dist").glob("*.whl"))).extractall(site)
     for file in (*ROOT.glob("jaxwir/**/*.py"), *ROOT.glob("jaxwir/**/*.jinja"), *ROOT.glob("jaxwir/serving/page/*")):
         assert (site / file.relative_to(ROOT)).exists()
+    assert all((site / "jaxwir" / file.relative_to(ROOT)).exists() for file in ROOT.glob("launch/*.*"))
 
     environment = {
         name: value for name, value in os.environ.items() if name not in ("JAX_NUM_CPU_DEVICES", "XLA_FLAGS")

@@ -71,7 +71,7 @@ def test_each_stage_changes_only_its_own_parts(shared):
 def test_kill_9_then_the_same_command_gives_the_unbroken_weights(shared, tmp_path):
     words = [*tiny_flags({"data.source": shared / "data.npz", "checkpoint_every_s": 0}), f"--workdir={tmp_path}"]
     # First in mid-stage, then while a checkpoint is half written.
-    for sign in ("backbone/[0-9][0-9]", "joint/*.orbax-checkpoint-tmp*"):
+    for sign in ("backbone/[0-9][0-9]", "joint/*.partial"):
         process = start(*words)
         while not list((tmp_path / "checkpoints").glob(sign)):
             assert process.poll() is None

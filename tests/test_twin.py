@@ -120,7 +120,9 @@ def test_the_benchmark_runs_and_writes_its_json(tmp_path):
         "uav_update_quick_2x4",
         *("mec_train_1x50", "mec_embed_8", "mec_search_1", "mec_search_256", "mec_index_40"),
         *("mec_serve_1x3", "mec_serve_16x32"),
+        "study_codecs_6x2x4",
+        *(f"channel_{name}_1x8" for name in ("awgn", "rayleigh", "ofdm", "ofdm_pilots")),
     ]
     assert all(result["peer"] and result["ours_s"] > 0 and result["peer_s"] > 0 for result in results)
     assert [result["same_neighbours"] for result in results if "search" in result["case"]] == [1, 1]
-    assert not any(results[-1]["errors"].values())
+    assert not any(error for result in results for error in result.get("errors", {}).values())

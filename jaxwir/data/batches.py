@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int, Key, UInt8
 
-from jaxwir import devices
+from jaxwir import devices, hosts
 from jaxwir.data import camera
 from jaxwir.data.dataset import Split
 
@@ -22,6 +22,7 @@ class Batch(NamedTuple):
     images: UInt8[Array, "batch height width 3"]
     targets: Float[Array, "batch classes"]
     progress: Array | float = 1.0  # the share of the stage that is done
+    levels: tuple = ()  # the stage's own
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Augment:
     light: float = 0.0
 
     def __call__(self, key: Key[Array, ""], batch: Batch) -> Batch:
-        images, targets, progress = batch
+        images, targets = batch[:2]
         count, side, _, _ = images.shape
         dy, dx, mirror, mix, area, top, left = jax.random.uniform(key, (7, count, 1))
         pixels = jnp.arange(side)
@@ -64,7 +65,7 @@ class Augment:
             box = down[:, :, None] & across[:, None, :]
             images = jnp.where(box[..., None], jnp.roll(images, 1, axis=0), images)
             targets += box.mean((1, 2))[:, None] * (jnp.roll(targets, 1, axis=0) - targets)
-        return Batch(images, targets, progress)
+        return batch._replace(images=images, targets=targets)
 
 
 class Window(NamedTuple):
@@ -94,7 +95,7 @@ class Feed:
         self.most_steps = int(np.clip(_WINDOW_BYTES // (batch_size * split.images[0].nbytes), 1, _MOST_STEPS))
         self.streamed = split.images.nbytes > (devices.room_for_data(mesh) if room is None else room)
         if not self.streamed:
-            self._resident = jax.device_put((split.images, split.labels), devices.replicated(mesh))
+            self._resident = hosts.put((split.images, split.labels), devices.replicated(mesh))
         self._order = functools.lru_cache(maxsize=2)(self._shuffle)
 
     def _shuffle(self, epoch: int) -> np.ndarray:
@@ -107,7 +108,7 @@ class Feed:
         rows = np.concatenate([self._order(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)])
         rows = rows.reshape(self.most_steps, -1)
         if self.streamed:
-            images, labels = jax.device_put((self._split.images[rows], self._split.labels[rows]), self._by_step)
+            images, labels = hosts.put((self._split.images[rows], self._split.labels[rows]), self._by_step)
             return Window(images, labels, None)
         images, labels = self._resident
-        return Window(images, labels, jax.device_put(rows, self._by_step))
+        return Window(images, labels, hosts.put(rows, self._by_step))

@@ -87,6 +87,10 @@ class Dataset:
     carved: dict[str, list[int | str]]  # for each split cut from the training images: their files, or else rows
     skipped: list[str]
 
+    @property
+    def counts(self) -> dict[str, int]:
+        return {"train": len(self.train), "validation": len(self.validation), "test": len(self.test)}
+
     def pixel_statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of each colour, over an even sample of the training images."""
         pixels = self.train.images[:: max(self.train.images.size // 2**23, 1)].reshape(-1, 3)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxwir import plugins
+from jaxwir import files, plugins
 from jaxwir.data import arrays, cifar, folders, gtsrb, listing, scenes
 from jaxwir.data.dataset import Dataset, Source, divide, require_memory
 from jaxwir.errors import JaxwirError
@@ -19,13 +19,13 @@ IN_MEMORY = "python:arrays"
 _ARCHIVES = (".tar.gz", ".tgz", ".tar")
 
 
-def _is_path(source: str) -> bool:
+def is_path(source: str) -> bool:
     return not re.fullmatch(r"tfds:.+|[\w.]+:[\w.]+", source)
 
 
 def absolute(source: str) -> str:
     """The source, spelt so that it means the same from any working folder."""
-    return str(Path(source).expanduser().absolute()) if _is_path(source) else source
+    return str(files.local(source, "data.source")) if is_path(source) else source
 
 
 def _from_path(path: Path, size: int) -> Source:
@@ -66,7 +66,7 @@ def _read(source: str | Mapping[str, Any], size: int) -> Source:
         from jaxwir.data import tfds  # slow to import
 
         return tfds.from_tfds(source.removeprefix("tfds:"), size)
-    if _is_path(source):
+    if is_path(source):
         return _from_path(Path(source).expanduser(), size)
     with plugins.blamed_on(f"the data source {source}"):
         return arrays.from_arrays(plugins.resolve("data source", source)(), size, source)

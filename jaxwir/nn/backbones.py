@@ -11,12 +11,15 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from jaxwir import pure
 from jaxwir.cost import Cost
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
 from jaxwir.nn.blocks import blockwise
 from jaxwir.nn.layers import BatchNorm, Conv
-from jaxwir.nn.units import FoldedUnit, Units, UnitShape, padded_width
+from jaxwir.nn.plain import Block, Bottleneck, Head
+from jaxwir.nn.units import EXPANSION, FoldedUnit, Units, UnitShape, padded_width
+from jaxwir.plugins import sizes
 
 Logits = Float[Array, "batch classes"]
 
@@ -45,6 +48,61 @@ class Chain(nnx.Module):
         return self.head(functools.reduce(lambda x, unit: unit(x), list(self.units)[cut:], features))
 
 
+def _require_sizes(width: int, stem_stride: int) -> None:
+    if not (0 < width <= 512 and stem_stride in (1, 2, 4)):
+        raise JaxwirError(f"width must be from 1 to 512 and stem_stride 1, 2 or 4, not {width} and {stem_stride}")
+
+
+class ResNet50(Chain):
+    """A ResNet of bottlenecks, for small images. Level i has `units[i]` of width `width`·2ⁱ, and halves the maps."""
+
+    def __init__(
+        self,
+        *,
+        classes: int,
+        units: Sequence[int] = (3, 4, 6, 3),
+        width: int = 64,
+        stem_stride: int = 1,
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        _require_sizes(width, stem_stride)
+        stem, built, channels = Block((3, width), stem_stride, dtype, rngs, pools=False), [], width
+        for level, count in enumerate(sizes("units", units, 64)):
+            for index in range(count):
+                built.append(Bottleneck(channels, width << level, 2 if level and not index else 1, dtype, rngs))
+                channels = EXPANSION * width << level
+        super().__init__(stem, built, Head(channels, classes, rngs))
+
+    def freeze(self) -> None:
+        pure.freeze([self.stem, *self.units])  # type: ignore[list-item]
+
+
+class VGG16(Chain):
+    """VGG with batch norm. Unit i has `convs[i]` convolutions of width `width`·2ⁱ, at most 8 `width`, and a pooling."""
+
+    def __init__(
+        self,
+        *,
+        classes: int,
+        convs: Sequence[int] = (2, 2, 3, 3, 3),
+        width: int = 64,
+        stem_stride: int = 1,
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        _require_sizes(width, stem_stride)
+        built, channels = [], 3
+        for level, count in enumerate(sizes("convs", convs, 64)):
+            widths = [channels] + [width << min(level, 3)] * count
+            built.append(Block(widths, 1 if level else stem_stride, dtype, rngs))
+            channels = widths[-1]
+        super().__init__(nnx.identity, built, Head(channels, classes, rngs))
+
+    def freeze(self) -> None:
+        pure.freeze(self.units)  # type: ignore[arg-type]
+
+
 def _run_folded(strides: Sequence[int], units: Sequence[FoldedUnit], x: ops.Maps) -> ops.Maps:
     for unit, stride in zip(units, strides, strict=True):
         x = unit(x, stride)
@@ -54,7 +112,8 @@ def _run_folded(strides: Sequence[int], units: Sequence[FoldedUnit], x: ops.Maps
 class PyramidNet(nnx.Module):
     """SE-PyramidNet. Unit k has width ⌊base + widen (k - 1) / depth⌋, and the maps halve after each third.
 
-    The defaults are the paper's. `pad_to` changes the stored shapes and the speed, never the function.
+    The defaults are the paper's. Without `excite` it is the plain PyramidNet. `pad_to` changes the stored
+    shapes and the speed, never the function.
     """
 
     def __init__(
@@ -66,6 +125,7 @@ class PyramidNet(nnx.Module):
         widen: int = 120,
         stem_width: int = 16,
         stem_stride: int = 1,
+        excite: bool = True,
         pad_to: int = 8,
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
@@ -76,12 +136,12 @@ class PyramidNet(nnx.Module):
         for k in range(depth):
             shapes.append(UnitShape(channels, base + widen * k // depth, 2 if k in (depth // 3, 2 * depth // 3) else 1))
             channels = shapes[-1].outputs
-        self.depth, self.shapes = depth, tuple(shapes)
+        self.depth, self.shapes, self.excite = depth, tuple(shapes), excite
         self.stem = Conv(3, stem_width, 2 * stem_stride + 1, stride=stem_stride, dtype=dtype, rngs=rngs)
         self.stem_norm = BatchNorm(jnp.ones(stem_width))
         # A strided unit changes the maps' size, so it stands alone.
         runs = itertools.groupby(shapes, lambda s: (padded_width(s.width, pad_to), s.stride == 2 and object()))
-        self.stacks = nnx.List([Units(list(run), pad_to, dtype, rngs) for _, run in runs])
+        self.stacks = nnx.List([Units(list(run), pad_to, excite, dtype, rngs) for _, run in runs])
         self.folded_units: list[FoldedUnit] = nnx.data([])
         self.norm = BatchNorm(jnp.ones(channels))
         self.head = nnx.Linear(channels, classes, rngs=rngs)
@@ -120,10 +180,11 @@ class PyramidNet(nnx.Module):
         stem = self.stem.kernel.size
         costs = [((side, side, self.shapes[0].inputs), Cost(side**2 * stem, stem + 2 * self.shapes[0].inputs))]
         for s in self.shapes:
-            reduce, rest, gate = s.inputs * s.width, 9 * s.width**2 + s.width * s.outputs, 2 * s.outputs * s.squeezed
+            reduce, rest = s.inputs * s.width, 9 * s.width**2 + s.width * s.outputs
+            gate, biases = (2 * s.outputs * s.squeezed, s.squeezed + s.outputs) if self.excite else (0, 0)
             norms = 2 * (s.inputs + 2 * s.width + s.outputs)
             before, side = side, -(-side // s.stride)
             macs = before**2 * reduce + side**2 * rest + gate
-            costs.append(((side, side, s.outputs), Cost(macs, reduce + rest + gate + s.squeezed + s.outputs + norms)))
+            costs.append(((side, side, s.outputs), Cost(macs, reduce + rest + gate + biases + norms)))
         channels, classes = self.head.kernel.shape
         return [*costs, ((classes,), Cost(channels * classes, (channels + 1) * classes + 2 * channels))]

@@ -1,5 +1,7 @@
 """The compression encoder and decoder that stand on either side of the channel."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -8,7 +10,11 @@ from jax.typing import DTypeLike
 from jaxwir.channels import Values, mean_power
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
+from jaxwir.nn import rival_codecs as rivals
 from jaxwir.nn.layers import GDN, BatchNorm, Conv, InverseGDN, PReLU
+from jaxwir.plugins import sizes
+
+Codec = tuple[nnx.Module, nnx.Module]
 
 
 class Encoder(nnx.Module):
@@ -58,10 +64,42 @@ class Decoder(nnx.Module):
         return self.activation(self.norm(self.conv.upsampled(x, self.height, self.width)))
 
 
+def _require_maps(codec: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 3:
+        raise JaxwirError(f"the {codec} codec needs features of height, width and channels, but the cut gives {shape}")
+
+
 def gdn(
     *, shape: tuple[int, ...], symbols: int, adaptive: bool = False, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs
-) -> tuple[Encoder, Decoder]:
+) -> Codec:
     """The paper's codec, for features of this height, width and depth. `adaptive` adds an `SnrGate`."""
-    if len(shape) != 3:
-        raise JaxwirError(f"the gdn codec needs features of height, width and channels, but the cut gives {shape}")
+    _require_maps("gdn", shape)
     return Encoder(shape[-1], 2 * symbols, dtype, rngs), Decoder(shape, 2 * symbols, adaptive, dtype, rngs)
+
+
+def dense(
+    *,
+    shape: tuple[int, ...],
+    symbols: int,
+    hidden: Sequence[int] = (2048, 512),
+    dtype: DTypeLike = jnp.float32,
+    rngs: nnx.Rngs,
+) -> Codec:
+    """JSCC AE's codec: dense layers from the pooled features through the `hidden` widths, and back."""
+    _require_maps("dense", shape)
+    widths = [shape[-1], *sizes("hidden", hidden, 16_384), 2 * symbols]
+    return rivals.DenseEncoder(widths, dtype, rngs), rivals.DenseDecoder(shape, widths[::-1], dtype, rngs)
+
+
+def bottlenet(*, shape: tuple[int, ...], symbols: int, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs) -> Codec:
+    """BottleNet++'s codec: a strided conv, BN and a sigmoid; a transposed conv, BN and a ReLU."""
+    _require_maps("bottlenet", shape)
+    arguments = shape, 2 * symbols, dtype, rngs
+    return rivals.BottleNetEncoder(*arguments), rivals.BottleNetDecoder(*arguments)
+
+
+def deepjscc(*, shape: tuple[int, ...], symbols: int, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs) -> Codec:
+    """DeepJSCC-VGG16's codec: a strided conv, GDN and PReLU, and a decoder that undoes them and upsamples."""
+    _require_maps("deepjscc", shape)
+    arguments = shape, 2 * symbols, dtype, rngs
+    return rivals.StridedEncoder(*arguments), rivals.StridedDecoder(*arguments)

@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Int, UInt8
 
 from jaxwir.nn import ops
 from jaxwir.nn.blocks import blockwise, keep
@@ -53,9 +53,7 @@ class Conv(nnx.Module):
 
     def upsampled(self, x: ops.Maps, height: int, width: int) -> ops.Maps:
         """The convolution, at stride 1, of x enlarged to this size by repeating its pixels."""
-        rows, columns = (
-            np.arange(new) // -(-new // old) for old, new in zip(x.shape[1:3], (height, width), strict=True)
-        )
+        rows, columns = owners(height, x.shape[1]), owners(width, x.shape[2])
         if not ops.on_cpu():
             return self(x[:, rows][:, :, columns])
         # Each tap meets each of the few distinct pixels once, and a table of ones adds the products up in place.
@@ -69,6 +67,11 @@ class Conv(nnx.Module):
             return (tables @ products).reshape(len(x), height, width, outputs)
 
         return blockwise(work, kernel, x)
+
+
+def owners(size: int, cells: int) -> Int[np.ndarray, " size"]:
+    """The cell that each pixel of an axis lies in, when up to this many cells of one length cover it."""
+    return np.arange(size) // -(-size // cells)
 
 
 def _sources(origin: np.ndarray, size: int, count: int) -> Float[np.ndarray, "position tap source"]:

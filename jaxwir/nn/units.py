@@ -1,7 +1,7 @@
 """The SE-PyramidNet unit, in one form for training and one for inference.
 
-A unit is BN, 1x1 conv to D, BN, ReLU, 3x3 conv, BN, ReLU, 1x1 conv to 4D, BN, squeeze and
-excitation, and a shortcut that appends zero channels.
+A unit is BN, 1x1 conv to D, BN, ReLU, 3x3 conv, BN, ReLU, 1x1 conv to 4D, BN, optionally squeeze
+and excitation, and a shortcut that appends zero channels.
 
 Widths are padded, so that neighbouring units share one shape and one compiled body. Padding
 changes nothing: its weights start at zero and get zero gradient, except at a unit's output,
@@ -83,22 +83,22 @@ class FoldedUnit(NamedTuple):
     spatial_bias: Array
     expand: Array
     expand_bias: Array
-    gate: Gate
+    gate: Gate | None
 
     def __call__(self, x: ops.Maps, stride: int) -> ops.Maps:
         dtype = self.reduce.dtype
         x = ops.with_channels(x, len(self.reduce)).astype(dtype)
         h = jax.nn.relu(ops.matmul(x, self.reduce, dtype) + self.reduce_bias)
         h = jax.nn.relu(ops.conv(h, self.spatial, stride, dtype) + self.spatial_bias)
-        factor = self.gate(ops.pool(h, dtype))[:, None, None]
+        factor = self.gate(ops.pool(h, dtype))[:, None, None] if self.gate else 1
         return _add_branch(x, (ops.matmul(h, self.expand, dtype) + self.expand_bias) * factor, stride)
 
 
 class Units(nnx.Module):
     """Consecutive units of one stride, with every weight padded to one width and stacked on a leading axis."""
 
-    def __init__(self, shapes: Sequence[UnitShape], pad_to: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.shapes, self.stride, self.dtype = tuple(shapes), shapes[0].stride, dtype
+    def __init__(self, shapes: Sequence[UnitShape], pad_to: int, gated: bool, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.shapes, self.stride, self.gated, self.dtype = tuple(shapes), shapes[0].stride, gated, dtype
         width = padded_width(shapes[-1].width, pad_to)
         # A scan's input must be as wide as its output; a lone unit takes what the stack before it writes.
         lone_inputs = EXPANSION * padded_width(-(-shapes[0].inputs // EXPANSION), pad_to) if len(shapes) == 1 else 0
@@ -122,11 +122,12 @@ class Units(nnx.Module):
         # One draw serves all five, because each call of the generator is slow to compile.
         ends = list(itertools.accumulate(std.size for std in stds))
         draws = jnp.split(jax.random.normal(rngs.params(), (ends[-1],)), ends[:-1])
-        self.reduce_kernel, self.spatial_kernel, self.expand_kernel, self.squeeze, self.excite = (
+        self.reduce_kernel, self.spatial_kernel, self.expand_kernel, squeeze, excite = (
             nnx.Param(std * draw.reshape(std.shape)) for std, draw in zip(stds, draws, strict=True)
         )
-        self.squeeze_bias = nnx.Param(jnp.zeros(squeezed.shape))
-        self.excite_bias = nnx.Param(jnp.zeros(written.shape))
+        if gated:
+            self.squeeze, self.squeeze_bias = squeeze, nnx.Param(jnp.zeros(squeezed.shape))
+            self.excite, self.excite_bias = excite, nnx.Param(jnp.zeros(written.shape))
         self.norm1, self.norm2, self.norm3, self.norm4 = (BatchNorm(live) for live in (read, inner, inner, written))
 
     def _train_one(self, x: ops.Maps, written: Array) -> ops.Maps:
@@ -163,14 +164,17 @@ class Units(nnx.Module):
         pooled = jnp.matmul(keep(pooled), kernel, precision="highest")
         mean_square = (jnp.matmul(keep(gram.mean(0)), kernel, precision="highest") * kernel).sum(0)
         norm4 = self.norm4.observe(pooled.mean(0), mean_square, h.size // h.shape[-1])
-        gate = Gate(self.squeeze[...], self.squeeze_bias[...], self.excite[...], self.excite_bias[...])
-        factor = (written * gate(written * norm4(pooled)))[:, None, None]
+        if self.gated:
+            gate = Gate(self.squeeze[...], self.squeeze_bias[...], self.excite[...], self.excite_bias[...])
+            factor = (written * gate(written * norm4(pooled)))[:, None, None]
+        else:
+            factor = jnp.broadcast_to(written, pooled.shape)[:, None, None]
         return blockwise(expand, (norm3, kernel), h, x, Affine(factor * norm4.scale, factor * norm4.shift))
 
     def __call__(self, x: ops.Maps, start: int, stop: int) -> ops.Maps:
         """Train units `start` to `stop - 1` of this stack: run them, and update their statistics."""
         graph, params, stats = nnx.graphdef(self), nnx.state(self, nnx.Param), nnx.state(self, nnx.BatchStat)
-        written = _live([s.outputs for s in self.shapes], self.excite_bias.shape[-1])
+        written = _live([s.outputs for s in self.shapes], self.expand_kernel.shape[-1])
 
         def one(x: ops.Maps, own: tuple) -> tuple[ops.Maps, nnx.State]:
             params, stats, written = own
@@ -198,6 +202,12 @@ class Units(nnx.Module):
             reduce = (self.reduce_kernel[i] * norm2.scale)[:, inner]
             spatial = (self.spatial_kernel[i] * norm3.scale)[:, :, inner, inner]
             expand = (self.expand_kernel[i] * norm4.scale)[inner]
+            gate = None
+            if self.gated:  # pooling commutes with the last conv, so the gate reads the narrow maps
+                squeeze_bias = norm4.shift @ self.squeeze[i] + self.squeeze_bias[i]
+                gate = Gate(
+                    expand @ self.squeeze[i], squeeze_bias, self.excite[i][:, written], self.excite_bias[i][written]
+                )
             units.append(
                 FoldedUnit(
                     reduce=(norm1.scale[:, None] * reduce)[read].astype(self.dtype),
@@ -206,13 +216,7 @@ class Units(nnx.Module):
                     spatial_bias=norm3.shift[inner],
                     expand=expand[:, written].astype(self.dtype),
                     expand_bias=norm4.shift[written],
-                    # Pooling commutes with the last conv, so the gate reads the narrow maps.
-                    gate=Gate(
-                        expand @ self.squeeze[i],
-                        norm4.shift @ self.squeeze[i] + self.squeeze_bias[i],
-                        self.excite[i][:, written],
-                        self.excite_bias[i][written],
-                    ),
+                    gate=gate,
                 )
             )
         return units

@@ -70,25 +70,32 @@ def write_report(runs: Folder | Sequence[Folder], out: Folder | None = None) -> 
 
     They go to `out`: by default the run's own folder, or for several runs `comparison` beside the first.
     """
-    folders, tables = _open(runs), summaries(runs)
+    folders = _open(runs)
     first = next(iter(folders.values())).path
     target = Workdir(out or (first if len(folders) == 1 else first.parent / COMPARISON))
+    with target.locked() if target.manifest.exists() else contextlib.nullcontext():
+        write_pages(folders, target)
+    return target.report
+
+
+def write_pages(folders: Mapping[str, Workdir], target: Workdir) -> None:
+    """`write_report`, for a caller that holds the target's lock."""
+    tables, pages, pictures = summaries([folder.path for folder in folders.values()]), _pages(folders), {}
     if target.report.exists() and _MARK.encode() not in target.report.read_bytes():
         raise JaxwirError(f"{target.report} was not written by jaxwir; move it, or choose another --out")
-
-    with target.locked() if target.manifest.exists() else contextlib.nullcontext():
-        pages, pictures = _pages(folders), {}
-        for name, files in style.render(pages.figures(folders)).items():
-            pictures[name] = base64.b64encode(files["png"]).decode()
-            for extension, content in files.items():
-                write_whole(target.figures / f"{name}.{extension}", content)
-        manifests = {name: folder.read() for name, folder in folders.items()}
-        environment = jinja2.Environment(loader=jinja2.PackageLoader("jaxwir.report", ""), autoescape=True)
-        page = environment.get_template(pages.TEMPLATE).render(
-            runs=manifests,
-            settings={name: config.flatten(manifest["config"]) for name, manifest in manifests.items()},
-            pictures=pictures,
-            tables=tables + pages.details(folders),
-        )
-        write_whole(target.report, page)
-    return target.report
+    for name, files in style.render(pages.figures(folders)).items():
+        pictures[name] = base64.b64encode(files["png"]).decode()
+        for extension, content in files.items():
+            write_whole(target.figures / f"{name}.{extension}", content)
+    for name, text in pages.files(folders) if hasattr(pages, "files") else ():
+        write_whole(target.figures / name, text)
+    manifests = {name: folder.read() for name, folder in folders.items()}
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("jaxwir.report", ""), autoescape=True)
+    page = environment.get_template(pages.TEMPLATE).render(
+        runs=manifests,
+        settings={name: config.flatten(manifest["config"]) for name, manifest in manifests.items()},
+        pictures=pictures,
+        tables=tables + pages.details(folders),
+        folders=folders,
+    )
+    write_whole(target.report, page)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_type_hints
 
 from jaxwir import sheets
@@ -15,9 +16,10 @@ Row = TypeVar("Row", bound=Any)
 SplitName = Literal["test", "validation"]
 
 
-def write(path: Path, rows: Sequence[Row]) -> None:
-    if rows:
-        write_whole(path, sheets.to_csv(rows[0]._fields, rows))
+def write(path: Path, rows: Sequence[Row], kind_of_row: type[Row] | None = None) -> None:
+    """With no rows and no kind to name the columns, nothing is written."""
+    if rows or kind_of_row:
+        write_whole(path, sheets.to_csv((kind_of_row or rows[0])._fields, rows))
 
 
 def read(path: Path, kind_of_row: type[Row], *, to_rewrite: bool = False) -> list[Row]:
@@ -42,11 +44,14 @@ def read(path: Path, kind_of_row: type[Row], *, to_rewrite: bool = False) -> lis
 
 
 def _value(name: str, kind: type, text: str, *, decimal_comma: bool) -> Any:
-    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    if name != "title":  # a user's own words
+        text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    if isinstance(kind, UnionType):  # a number, or nothing
+        return _value(name, get_args(kind)[0], text, decimal_comma=decimal_comma) if text else None
     if keywords := get_args(kind):
         return keywords[keywords.index(text.casefold())]
     if kind is str:
-        return text[1:-1] if text.startswith("[") and text.endswith("]") else text
+        return sheets.from_cell(text)
     if kind is int and re.search(r"[.,]\d{3}$", text):  # 10.000 may be ten, or ten thousand
         raise ValueError(text)
     value = float(text.replace(",", ".") if decimal_comma else text)

@@ -1,14 +1,13 @@
 """The model behind an index or a server: a trained run, or a pretrained ResNet."""
 
 import os
-from pathlib import Path
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxwir import devices, pure
+from jaxwir import devices, files, pure
 from jaxwir.errors import JaxwirError
 from jaxwir.halves import Halves, identify
 from jaxwir.inference import Frozen
@@ -38,7 +37,7 @@ def origin(run: Place | None, weights: Place | None, otherwise: Origin | None = 
     if run and weights:
         raise JaxwirError("the embedder is a run or pretrained weights, but not both")
     if run:
-        return Origin(run=str(Path(run).expanduser().absolute()))
+        return Origin(run=str(files.place(run)))
     if otherwise and not weights:
         return otherwise
     return Origin(weights=pretrained.pinned(os.fspath(weights or DEFAULT_WEIGHTS)))

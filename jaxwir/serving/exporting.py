@@ -3,7 +3,6 @@
 import importlib.util
 import io
 import json
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -79,7 +78,7 @@ def export(run: Place, out: Place | None = None, *, data: Data | None = None) ->
     if not importlib.util.find_spec("jax2onnx"):
         raise JaxwirError(f"export needs jax2onnx; {bundle.NEEDS_EXTRA}")
     exact = open_run(run, precision="float32")
-    halves, folder = exact.halves(), Path(out).expanduser() if out else exact.path / "bundle"
+    halves, folder = exact.halves(), files.local(out or exact.path / "bundle", "a bundle's --out")
     if folder.exists() and listing.visible(folder):
         if not (folder / bundle.MANIFEST).exists():
             raise JaxwirError(f"{folder} is not empty, and is not a bundle; use another --out")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxwir import files
 from jaxwir.data import arrays, listing
 from jaxwir.errors import JaxwirError
 from jaxwir.halves import Halves
@@ -39,7 +40,7 @@ def embedder_of(store: Store, run: Place | None, weights: Place | None) -> tuple
         raise JaxwirError(f"{store.path} holds no images; run `jaxwir index` again")
     recorded = Origin(about["run"], about["weights"])
     origin = embedders.origin(run, weights, recorded)
-    if origin == recorded and origin.run and not Path(origin.run).exists():
+    if origin == recorded and origin.run and not files.place(origin.run).exists():
         raise JaxwirError(f"{store.path} was made with the run {origin}, which is gone; give its new place as --run")
     if (halves := embedders.load(origin)).identity != about["identity"]:
         raise JaxwirError(

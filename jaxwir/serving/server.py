@@ -3,9 +3,9 @@
 import contextlib
 import re
 import threading
-from pathlib import Path
 from typing import Any, Self
 
+from jaxwir import files
 from jaxwir.errors import JaxwirError
 from jaxwir.serving import app, embedders, store
 from jaxwir.serving.embedders import Place
@@ -49,7 +49,7 @@ class Server:
         if self._store:
             halves = embedder_of(self._store, run, weights)[1]
             return Service(halves, Index(self._store, halves), k)
-        if not Path(path, "run.json").expanduser().exists():
+        if not (files.place(path) / "run.json").exists():
             raise JaxwirError(f"{path} is neither an index nor a run; make an index with `jaxwir index`")
         if run or weights:
             raise JaxwirError(f"{path} is a run, and needs no other embedder")

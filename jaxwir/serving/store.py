@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxwir import files
 from jaxwir.errors import JaxwirError, require_format
 
 FORMAT = 1
@@ -42,7 +43,7 @@ class Store:
     """Each change is one transaction, so a kill leaves the index as it was after the last of them."""
 
     def __init__(self, path: str | os.PathLike[str], *, create: bool = False) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = files.local(path, "an index")
         self.skipped, file = self.path / "skipped.txt", self.path / FILE
         if create and not file.exists():
             file.touch(0o600)  # it holds thumbnails of the user's pictures

@@ -4,7 +4,6 @@ import argparse
 import json
 from collections.abc import Callable
 from inspect import signature
-from pathlib import Path
 from typing import Any
 
 import jaxwir
@@ -19,9 +18,12 @@ def _config(args: argparse.Namespace) -> Any:
 
 
 def _train(args: argparse.Namespace) -> None:
+    config = _config(args)
+    if args.dry_run:
+        print(*jaxwir.dry_run(config, args.workdir), sep="\n")
+        return
     from jaxwir.report import page
 
-    config = _config(args)
     run = jaxwir.run(config, args.workdir)
     print(*page.summaries(run.path), f"report: {run.path / 'report.html'}", sep="\n\n")
 
@@ -38,13 +40,14 @@ def _options(args: argparse.Namespace, run: Any, method: Callable, *names: str) 
 
 
 def _sweep(args: argparse.Namespace) -> None:
+    from jaxwir import files, hosts
     from jaxwir.report import page, results
 
     run = jaxwir.open_run(args.run)
     options = _options(args, run, run.sweep, "draws", "estimator", "budgets", "split", "data")
     rows = run.sweep(save=not args.out, **options)
     if args.out:
-        results.write(Path(args.out), rows)
+        hosts.lead(lambda: results.write(files.place(args.out), rows))
     print(*page.summary(run.path, rows), f"results: {args.out or run.path / 'results.csv'}", sep="\n\n")
 
 
@@ -97,6 +100,11 @@ def _profile(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps([cut._asdict() for cut in cuts], indent=2))
         return
+    if config["system"] == "study":
+        from jaxwir.report.study.curves import cost_table
+
+        print(cost_table(config["name"], cuts) if cuts else "table.schemes is empty")
+        return
     header = ["cut", "features", "device MACs", "device parameters", "server MACs", "server parameters"]
     rows = [
         ["* " * (c.cut == config["cut"]) + str(c.cut), "x".join(map(str, c.features)), *(f"{n:,}" for n in c[2:])]
@@ -109,20 +117,21 @@ def _profile(args: argparse.Namespace) -> None:
 def add(verb: AddVerb) -> None:
     fields = "--config.", "--config.FIELD=VALUE changes a field, such as --config.data.source=tfds:cifar100."
     options = "--channel.", "--channel.OPTION=VALUE changes an option of the channel, such as --channel.k_factor=4."
-    train = verb(_train, "train a system, sweep it and write a report; the same command resumes", *fields)
+    train = verb(_train, "train a system or a study, sweep it and report; the same command resumes", *fields)
     sweep = verb(_sweep, "measure a run's accuracy at a list of SNRs or gains, or its retrieval", *options)
     predict = verb(_predict, "send pictures through a run's device, channel and server", *options)
     report = verb(_report, "write the figures and report.html of one run, or compare several")
-    profile = verb(_profile, "count MACs and parameters on the device and the server at every cut (e2e)", *fields)
+    profile = verb(_profile, "count MACs and parameters at every cut (e2e), or for a study's table", *fields)
 
     for each in (train, profile):
         each.add_argument("--config", default="configs/e2e.py", help="FILE or FILE:PRESET (default: %(default)s)")
     for each in (sweep, predict):
         each.add_argument("run", help="a run's workdir")
-        each.add_argument("--channel", help="e2e: awgn, rayleigh, rician or module:function (default: as trained)")
+        each.add_argument("--channel", help="e2e: awgn, rayleigh, rician, ofdm or module:function (default: its own)")
     for each in (predict, profile):
         each.add_argument("--json", action="store_true", help="print JSON")
     train.add_argument("--workdir", help="the run's folder (default: runs/NAME, from the config's name)")
+    train.add_argument("--dry_run", action="store_true", help="check the config, list the work, and write nothing")
     sweep.add_argument("--snr_db", help="e2e: such as 10, 0,5,10 or -5:25:1; a range includes both ends")
     sweep.add_argument("--draws", type=int, help="e2e: the precision, as channel draws for each image and SNR")
     sweep.add_argument("--estimator", help="e2e: auto, or draw to rule out the weighted-AWGN estimator")

@@ -137,7 +137,7 @@ class Examples(NamedTuple):
         if not (file := folder.details / "examples.npz").exists():
             return None
         try:
-            with np.load(file) as arrays:
+            with np.load(io.BytesIO(file.read_bytes())) as arrays:
                 return cls(**arrays)
         except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
             raise JaxwirError(f"{file} is damaged; run `jaxwir sweep` on its run again") from None

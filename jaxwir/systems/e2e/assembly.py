@@ -73,41 +73,66 @@ class Assembly:
             raise JaxwirError(f"the codec {self.settings['codec']['name']} must return two nnx.Modules")
         return pair[0], pair[1]
 
-    def features(self, backbone: Any, cut: int) -> jax.Array:
-        """Stand-in features at a cut, for use while tracing shapes."""
+    @staticmethod
+    def require_cut(backbone: Any, cut: int) -> None:
         if cut > backbone.depth:
             raise JaxwirError(f"cut must be from 1 to {backbone.depth}, the backbone's depth, not {cut}")
+
+    def features(self, backbone: Any, cut: int) -> jax.Array:
+        """Stand-in features at a cut, for use while tracing shapes."""
+        self.require_cut(backbone, cut)
         side = self.settings["data"]["image_size"]
         return backbone.front(jnp.zeros((_PROBE_BATCH, side, side, 3)), cut)
 
     def feature_shape(self, cut: int) -> tuple[int, ...]:
         return jax.eval_shape(lambda: self.features(self.backbone(nnx.Rngs(0)), cut)).shape[1:]
 
-    def check(self) -> None:
-        link(self.settings["channel"])
-        cut = self.settings["cut"]
-        backbone_name, codec_name = (f"the {kind} {self.settings[kind]['name']}" for kind in ("backbone", "codec"))
+    def check_backbone(self) -> tuple[int, ...]:
+        """The shape of one image's features at the cut, once both halves have been tried."""
+        cut, name = self.settings["cut"], f"the backbone {self.settings['backbone']['name']}"
+
+        def probe() -> jax.Array:
+            backbone = self.backbone(nnx.Rngs(0))
+            features = self.features(backbone, cut)
+            pure.expect(name, backbone.back(features, cut), (_PROBE_BATCH, self.classes))
+            return features
+
+        with plugins.blamed_on(name):
+            return jax.eval_shape(probe).shape[1:]
+
+    def check_codec(self, shape: tuple[int, ...]) -> None:
+        name = f"the codec {self.settings['codec']['name']}"
 
         def probe() -> None:
-            with plugins.blamed_on(backbone_name):
-                backbone = self.backbone(nnx.Rngs(0))
-                features = self.features(backbone, cut)
-                pure.expect(backbone_name, backbone.back(features, cut), (_PROBE_BATCH, self.classes))
-            with plugins.blamed_on(codec_name):
-                encoder, decoder = self.codec(features.shape[1:], nnx.Rngs(0))
-                values = encoder(features)
-                pure.expect(f"the encoder of {codec_name}", values, (_PROBE_BATCH, 2 * self.data_symbols))
-                pure.expect(f"the decoder of {codec_name}", decoder(values), features.shape)
+            (encoder, decoder), features = self.codec(shape, nnx.Rngs(0)), jnp.zeros((_PROBE_BATCH, *shape))
+            values = encoder(features)
+            pure.expect(f"the encoder of {name}", values, (_PROBE_BATCH, 2 * self.data_symbols))
+            pure.expect(f"the decoder of {name}", decoder(values), features.shape)
 
-        jax.eval_shape(probe)
+        with plugins.blamed_on(name):
+            jax.eval_shape(probe)
 
-    def builder(self, mean: ArrayLike = (0, 0, 0), std: ArrayLike = (1, 1, 1)) -> Callable[[], e2e.SplitClassifier]:
-        """A function that makes the freshly initialised model, for pixels of this mean and deviation."""
-        shape = self.feature_shape(self.settings["cut"])
+    def check(self) -> None:
+        link(self.settings["channel"])
+        self.check_codec(self.check_backbone())
+
+    def streams(self) -> tuple[nnx.Rngs, nnx.Rngs]:
+        """The random streams that initialise the backbone, and the codec."""
+        rngs = nnx.Rngs(self.settings["seed"])
+        return rngs.fork(), rngs.fork()
+
+    def builder(
+        self, mean: ArrayLike = (0, 0, 0), std: ArrayLike = (1, 1, 1), shape: tuple[int, ...] = ()
+    ) -> Callable[[], e2e.SplitClassifier]:
+        """A function that makes the freshly initialised model, for pixels of this mean and deviation.
+
+        `shape` is that of the features, if it is known already.
+        """
+        shape = shape or self.feature_shape(self.settings["cut"])
 
         def build() -> e2e.SplitClassifier:
-            rngs = nnx.Rngs(self.settings["seed"])
-            backbone, codec = self.backbone(rngs.fork()), self.codec(shape, rngs.fork())
+            for_backbone, for_codec = self.streams()
+            backbone, codec = self.backbone(for_backbone), self.codec(shape, for_codec)
             return e2e.SplitClassifier(Standardise(mean, std), backbone, *codec, self.settings["cut"])
 
         return build

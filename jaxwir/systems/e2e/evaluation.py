@@ -14,7 +14,7 @@ from jaxwir.inference import Frozen
 from jaxwir.report.e2e.rows import Estimator, Row, Scheme, Training
 from jaxwir.report.results import SplitName
 from jaxwir.systems.e2e import assembly
-from jaxwir.systems.e2e.model import LabelSender, SplitClassifier
+from jaxwir.systems.e2e.model import LabelSender, Unsplit
 
 MOST_DRAWS = 100_000
 _OFF_IF_ZERO = ("pilots", "per_symbol")
@@ -28,7 +28,7 @@ def estimator_title(link: Link, estimator: str) -> Estimator:
     return "weighted" if estimator == "auto" and link.as_faded_awgn() else "drawn"
 
 
-def _classify(model: SplitClassifier, _rows: Array, images: Array, labels: Array) -> tuple[Array, Array]:
+def classify(model: Unsplit, _rows: Array, images: Array, labels: Array) -> tuple[Array, Array]:
     logits = model.classify(images)
     return logits.argmax(1), sweep.rank(logits, labels)
 
@@ -44,8 +44,8 @@ class Evaluation:
         link = assembly.link(channel)
         self._parts, self._channel, self._snr_db, self._draws = parts, channel, snr_db, draws
         self._estimator = estimator_title(link, estimator)
-        self._link, self._plan = sweep.plan(link, np.array(snr_db), draws, weighted=estimator == "auto")
-        self.passes = len(self._plan.tags)
+        self.link, self.plan = sweep.plan(link, np.array(snr_db), draws, weighted=estimator == "auto")
+        self.passes = len(self.plan.tags)
 
     def _rows(self, scheme: Scheme, curve: sweep.Curve, images: int, split: SplitName) -> list[Row]:
         low, high = snr.interval(self._parts.settings["train_snr_db"])
@@ -77,20 +77,27 @@ class Evaluation:
         return rows
 
     def _sweep(self, system: Frozen, inputs: np.ndarray, labels: np.ndarray, title: str) -> sweep.Curve:
-        return sweep.sweep(
-            system, self._link, self._plan, inputs, labels, seed=self._parts.settings["seed"], title=title
-        )
+        return sweep.sweep(system, self.link, self.plan, inputs, labels, seed=self._parts.settings["seed"], title=title)
+
+    def scores(self, system: Frozen, inputs: np.ndarray, labels: np.ndarray) -> sweep.Scores:
+        seed = self._parts.settings["seed"]
+        return sweep.scores(system, self.link, self.plan, inputs, labels, seed=seed, title="sweep")
+
+    def _sender(self) -> Frozen:
+        return Frozen(LabelSender(self._parts.classes, self._parts.data_symbols))
+
+    def label_scores(self, guesses: np.ndarray, examples: Split) -> sweep.Scores:
+        return self.scores(self._sender(), guesses, examples.labels)[[0, 0]]
 
     def system(self, model: Frozen, examples: Split, split: SplitName) -> list[Row]:
         return self._rows("e2e", self._sweep(model, examples.images, examples.labels, "sweep"), len(examples), split)
 
     def baselines(self, unsplit: Frozen, examples: Split, split: SplitName) -> list[Row]:
         """The unsplit network with no channel, and the same network on the device with its label sent."""
-        guesses, ranks = unsplit.collect(_classify, (examples.images, examples.labels), title="baselines")
+        guesses, ranks = unsplit.collect(classify, (examples.images, examples.labels), title="baselines")
         hits = [np.full(len(self._snr_db), np.sum(ranks < k)) for k in (1, sweep.TOP)]
         ceiling = sweep.Curve(*(estimators.accuracy(total, total, len(examples)) for total in hits))
 
-        sender = Frozen(LabelSender(self._parts.classes, self._parts.data_symbols))
-        top1 = self._sweep(sender, guesses, examples.labels, "baselines").top1
+        top1 = self._sweep(self._sender(), guesses, examples.labels, "baselines").top1
         sent = sweep.Curve(top1, top1)  # one label is sent, so there is no second guess
         return self._rows("label", sent, len(examples), split) + self._rows("unsplit", ceiling, len(examples), split)

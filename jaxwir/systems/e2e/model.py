@@ -21,25 +21,51 @@ MOST_RECEIVED_POWER = 10.0
 """Zero-forced noise has infinite variance under fading, and one deep fade would wreck a batch's statistics."""
 
 
-class SplitClassifier(nnx.Module):
-    """The device runs `transmit` and the server `receive`. `classify` is the backbone with no cut."""
+def encode(encoder: Any, features: Array) -> Values:
+    """The symbols' real parts and then their imaginary parts. Real arithmetic is all that ONNX has."""
+    return channels.unit_power(encoder(features))
 
-    def __init__(self, pixels: Standardise, backbone: Backbone, encoder: Any, decoder: Any, cut: int) -> None:
-        self.pixels, self.backbone, self.encoder, self.decoder, self.cut = pixels, backbone, encoder, decoder, cut
+
+def decode(decoder: Any, values: Values) -> Array:
+    return decoder(channels.limit_power(values, MOST_RECEIVED_POWER))
+
+
+def cross(link: Link, key: Key[Array, ""], symbols: Symbols, snr_db: tuple | Array) -> Symbols:
+    """Send each image at an SNR drawn evenly in dB between two ends."""
+    snr_key, noise_key = jax.random.split(key)
+    levels = jax.random.uniform(snr_key, (len(symbols),), jnp.float32, snr_db[0], snr_db[1])
+    return link(jax.random.split(noise_key, len(symbols)), symbols, levels)
+
+
+class Unsplit(nnx.Module):
+    """The backbone with no cut."""
+
+    def __init__(self, pixels: Standardise, backbone: Backbone) -> None:
+        self.pixels, self.backbone = pixels, backbone
 
     def parts(self) -> dict[str, Any]:
-        return {"backbone": self.backbone, "encoder": self.encoder, "decoder": self.decoder}
+        return {"backbone": self.backbone}
 
     def classify(self, images: Images) -> Logits:
         depth = self.backbone.depth
         return self.backbone.back(self.backbone.front(self.pixels(images), depth), depth)
 
+
+class SplitClassifier(Unsplit):
+    """The device runs `transmit` and the server `receive`."""
+
+    def __init__(self, pixels: Standardise, backbone: Backbone, encoder: Any, decoder: Any, cut: int) -> None:
+        super().__init__(pixels, backbone)
+        self.encoder, self.decoder, self.cut = encoder, decoder, cut
+
+    def parts(self) -> dict[str, Any]:
+        return super().parts() | {"encoder": self.encoder, "decoder": self.decoder}
+
     def device_half(self, images: Images) -> Values:
-        """The symbols' real parts and then their imaginary parts. Real arithmetic is all that ONNX has."""
-        return channels.unit_power(self.encoder(self.backbone.front(self.pixels(images), self.cut)))
+        return encode(self.encoder, self.backbone.front(self.pixels(images), self.cut))
 
     def server_half(self, values: Values) -> Logits:
-        return self.backbone.back(self.decoder(channels.limit_power(values, MOST_RECEIVED_POWER)), self.cut)
+        return self.backbone.back(decode(self.decoder, values), self.cut)
 
     def transmit(self, images: Images) -> Symbols:
         return channels.paired(self.device_half(images))
@@ -67,29 +93,25 @@ class LabelSender(nnx.Module):
 
 @dataclasses.dataclass(frozen=True)
 class CrossEntropy:
-    """The objective of all three stages. With a link, each image crosses it at an SNR drawn evenly in dB."""
+    """The objective of all three stages. The first has no link; the others' levels are the ends of the SNR."""
 
     label_smoothing: float
     link: Link | None = None
-    snr_db: tuple[float, float] = (0.0, 0.0)
 
     def __call__(self, model: SplitClassifier, key: Key[Array, ""], batch: Batch) -> dict[str, Array]:
         if self.link is None:
             logits = model.classify(batch.images)
         else:
-            snr_key, noise_key = jax.random.split(key)
-            snr_db = jax.random.uniform(snr_key, (len(batch.images),), jnp.float32, *self.snr_db)
-            received = self.link(jax.random.split(noise_key, len(snr_db)), model.transmit(batch.images), snr_db)
-            logits = model.receive(received)
+            logits = model.receive(cross(self.link, key, model.transmit(batch.images), batch.levels))
         return cross_entropy(logits, batch.targets, self.label_smoothing)
 
 
 def stages(recipes: Mapping[str, Recipe], link: Link, snr_db: tuple[float, float], smoothing: float) -> list[Stage]:
     """The backbone alone, then the codec on the frozen backbone, then both. A stage of 0 epochs is left out."""
-    over_the_link = CrossEntropy(smoothing, link, snr_db)
+    over_the_link = CrossEntropy(smoothing, link)
     every = [
         Stage("backbone", CrossEntropy(smoothing), ("backbone",), recipes["backbone"]),
-        Stage("codec", over_the_link, ("encoder", "decoder"), recipes["codec"]),
-        Stage("joint", over_the_link, ("backbone", "encoder", "decoder"), recipes["joint"]),
+        Stage("codec", over_the_link, ("encoder", "decoder"), recipes["codec"], levels=snr_db),
+        Stage("joint", over_the_link, ("backbone", "encoder", "decoder"), recipes["joint"], levels=snr_db),
     ]
     return [stage for stage in every if stage.recipe.epochs > 0]

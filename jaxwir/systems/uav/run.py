@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxwir import progress, snr, trained
+from jaxwir import hosts, progress, snr, trained
 from jaxwir.data.arrays import Pictures
 from jaxwir.errors import JaxwirError
 from jaxwir.nn.sensing import Code
@@ -103,7 +103,7 @@ class Run(trained.Run):
         def measure() -> dict[Path, list]:
             job = evaluate(self._budgets(options["budgets"]))
             rates, examples = job.reconstructions()
-            examples.write(self._folder)
+            hosts.lead(lambda: examples.write(self._folder))
             return dict(zip(paths, map(list, (rates, job.budget_rows(), job.count_rows(), job.rows())), strict=True))
 
         if budgets is not None and not save:

@@ -1,6 +1,5 @@
 """The baselines that send the whole picture in a given number of bits: a thumbnail, and JPEG."""
 
-import io
 import math
 from collections.abc import Iterable
 
@@ -8,10 +7,11 @@ import numpy as np
 from jaxtyping import Float, Int
 from PIL import Image
 
+from jaxwir.data import jpegs
 from jaxwir.data.images import Pixels
+from jaxwir.data.jpegs import RESAMPLING
 
 PIXEL_BITS = 24
-_RESAMPLING = Image.Resampling.BICUBIC
 
 LADDER = ((1 / 16, 30), *((2 ** (-step / 4), 85) for step in range(16, -1, -1)), (1, 95))
 """JPEG's settings, from the smallest file up: the share of the picture's side, and the quality.
@@ -26,28 +26,24 @@ def thumbnail_side(bits: Int[np.ndarray, "*lead"], size: int) -> Int[np.ndarray,
 
 def thumbnail(pixels: Pixels, side: int) -> Pixels:
     """The picture as the server sees it, shrunk and enlarged again."""
-    return np.asarray(Image.fromarray(pixels).resize((side, side), _RESAMPLING).resize(pixels.shape[:2], _RESAMPLING))
+    return np.asarray(jpegs.resized(jpegs.resized(Image.fromarray(pixels), side), len(pixels)))
 
 
 def blurs(bits: Iterable[int], size: int) -> Float[np.ndarray, "budgets size size"]:
     """For each budget, what `thumbnail` does along one axis, as a matrix."""
     identity, sides = Image.fromarray(np.eye(size, dtype=np.float32)), thumbnail_side(np.array(bits), size).tolist()
-    return np.array([identity.resize((size, side), _RESAMPLING).resize((size, size), _RESAMPLING) for side in sides])
+    return np.array([identity.resize((size, side), RESAMPLING).resize((size, size), RESAMPLING) for side in sides])
 
 
 def _encode(pixels: Pixels, rung: int) -> bytes:
     share, quality = LADDER[rung]
-    side, file = math.ceil(share * len(pixels)), io.BytesIO()
-    Image.fromarray(pixels).resize((side, side), _RESAMPLING).save(file, "JPEG", quality=quality)
-    return file.getvalue()
+    return jpegs.encode(jpegs.resized(Image.fromarray(pixels), math.ceil(share * len(pixels))), quality)
 
 
 def jpeg_bits(pixels: Pixels) -> list[int]:
-    """At each rung: one byte that names it, and the scan. The headers follow from the rung, so they are not sent."""
-    files = (_encode(pixels, rung) for rung in range(len(LADDER)))
-    start_of_scan, scan_header, end_of_image = b"\xff\xda", 14, 2
-    return [8 * (1 + len(file) - file.index(start_of_scan) - scan_header - end_of_image) for file in files]
+    """At each rung."""
+    return [jpegs.bits(_encode(pixels, rung)) for rung in range(len(LADDER))]
 
 
 def jpeg(pixels: Pixels, rung: int) -> Pixels:
-    return np.asarray(Image.open(io.BytesIO(_encode(pixels, rung))).resize(pixels.shape[:2], _RESAMPLING))
+    return jpegs.decode(_encode(pixels, rung), len(pixels))

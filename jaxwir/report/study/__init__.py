@@ -1,0 +1,1 @@
+"""The rows, tables and figures of a study."""

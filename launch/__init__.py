@@ -1,0 +1,1 @@
+"""Starting a config on a Cloud TPU, a GPU VM or Slurm. It is installed as `jaxwir.launch`."""
