@@ -61,6 +61,16 @@ def test_a_faulty_plug_in_gets_one_sentence(capsys, flag, words):
     assert words in refusal(capsys, f"--config.{flag}")
 
 
+def test_the_study_example(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(code("study.md", "python"))
+    assert main([f"--config={tmp_path / 'mine.py'}", "--config.seeds=0", "--dry_run", f"--workdir={tmp_path}/a"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert "train 5 codecs together on pyramid-seed0, cut 2" in lines
+    assert sum("train the backbone" in line for line in lines) == 4
+    assert not any("would fail" in line for line in lines)
+    assert not (tmp_path / "a").exists()
+
+
 def test_the_python_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(code("python.md", "python"), {})

@@ -9,11 +9,12 @@ from PIL import Image
 from support import assert_same_weights, refusal, tiny_study
 
 import jaxwir
-from jaxwir import channels, estimators, sweep
+from jaxwir import channels, config, estimators, sweep
 from jaxwir.data import jpegs
 from jaxwir.data.dataset import Split
 from jaxwir.main import main
 from jaxwir.report.tables import Table
+from jaxwir.study.grid import Grid
 from jaxwir.systems.e2e import digital
 
 pytestmark = pytest.mark.xdist_group("study")
@@ -187,11 +188,8 @@ def test_a_mistake_in_a_study_gets_one_line(capsys, tmp_path, flag, words):
     assert not (tmp_path / "a").exists()
 
 
-def test_a_dry_run_of_the_quick_preset_lists_shared_work_and_writes_nothing(tmp_path, capsys):
-    assert main(["--config=configs/study.py", "--config.seeds=0", "--dry_run", f"--workdir={tmp_path / 'a'}"]) == 0
-    lines = capsys.readouterr().out.splitlines()
-    assert sum("train the backbone" in line for line in lines) == 3
-    assert sum("codecs together" in line for line in lines) == 6
-    assert not any("would fail" in line for line in lines)
-    assert not (tmp_path / "a").exists()
-    assert all(jaxwir.load_config(f"study:{preset}").figures.fig4 for preset in ("small", "fast"))
+@pytest.mark.parametrize("preset", ["small", "fast", "paper"])
+def test_every_preset_has_the_papers_figures_with_matched_training(preset):
+    grid = Grid(config.check(jaxwir.load_config(f"study:{preset}")))
+    assert {point.figure for point in grid.points} == {"fig2a", "fig2b", "fig3a", "fig3b", "fig4"}
+    assert {point.training for point in grid.points} == {"matched", "none"}
