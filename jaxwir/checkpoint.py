@@ -3,7 +3,7 @@
 Orbax only ever sees a local disk. A bucket gets a copy, so that one client and one login serve the whole workdir.
 """
 
-import contextlib
+import re
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from jaxwir.pure import Weights
 
 _ITEM = "default"
 _COMMITTED = "commit_success.txt"
+_OURS = re.compile(r"\d+(\.partial|\.orbax-checkpoint-tmp.*)?")  # whole, or left by a kill
 
 
 class Checkpoint(NamedTuple):
@@ -49,7 +50,7 @@ def _write(folder: Path, step: int, arrays: dict) -> None:
         files.write_whole(partial / _COMMITTED, "")
         partial.rename(target)
     for other in folder.iterdir():
-        if other.name != target.name and other.name[0].isdecimal():
+        if other.name != target.name and _OURS.fullmatch(other.name):
             files.remove_tree(other)
 
 
@@ -69,12 +70,12 @@ def load(folder: Path) -> Checkpoint | None:
     """The folder's newest checkpoint, if it has one. Nothing is written there."""
     if (step := latest_step(folder)) is None:
         return None
-    with contextlib.ExitStack() as stack:
-        item = folder / str(step) / _ITEM
+    item = folder / str(step) / _ITEM
+    with tempfile.TemporaryDirectory() as staging:
         if is_bucket(folder):
-            files.copy_tree(item, item := Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            files.copy_tree(item, Path(staging))
         try:
-            arrays = _checkpointer().restore(item.absolute())
+            arrays = _checkpointer().restore(staging if is_bucket(folder) else item.absolute())
         except Exception as error:  # Orbax and TensorStore raise many types for a damaged file
             raise JaxwirError(f"the checkpoint {folder / str(step)} is damaged ({type(error).__name__})") from error
     return Checkpoint(step, arrays["weights"], arrays["optimizer"])

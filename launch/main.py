@@ -59,13 +59,12 @@ def _arguments(args: argparse.Namespace, settings: dict, shipment: Shipment, sna
     return [f"--config={file}{f':{preset}' * bool(preset)}", *(f"--config.{k}={value}" for k, value in fields.items())]
 
 
-def _rehearse(settings: dict, workdir: str | None) -> None:
+def _rehearse(settings: dict, workdir: str) -> None:
     """Find on this machine's CPU, and for nothing, every mistake that shapes can show."""
     import jax
 
     jax.config.update("jax_platforms", "cpu")
-    if faults := [line for line in jaxwir.dry_run(settings, workdir) if " would fail: " in line]:
-        raise JaxwirError(faults[0])
+    jaxwir.dry_run(settings, workdir)
 
 
 def _up(args: argparse.Namespace) -> None:

@@ -22,6 +22,13 @@ def test_a_checkpoint_counts_only_once_it_is_whole(bucket):
     np.testing.assert_array_equal(checkpoint.load(folder).weights["a"], [0, -1, -2])
 
 
+def test_a_new_checkpoint_removes_only_earlier_ones(tmp_path):
+    for name in ("1.partial", "2.orbax-checkpoint-tmp", "3_backup"):
+        files.write_whole(tmp_path / name / "file", "")
+    checkpoint.save(tmp_path, checkpoint.Checkpoint(4, {"a": np.zeros(1)}, {}))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["3_backup", "4"]
+
+
 def test_a_lease_bars_a_second_writer_until_its_holder_dies(bucket, monkeypatch):
     monkeypatch.setattr(buckets, "BEAT_S", 0.3)
     folder = files.place(f"{bucket}/run")

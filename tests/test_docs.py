@@ -67,7 +67,6 @@ def test_the_study_example(tmp_path, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert "train 5 codecs together on pyramid-seed0, cut 2" in lines
     assert sum("train the backbone" in line for line in lines) == 4
-    assert not any("would fail" in line for line in lines)
     assert not (tmp_path / "a").exists()
 
 

@@ -13,6 +13,7 @@ from jaxwir import channels, config, estimators, sweep
 from jaxwir.data import jpegs
 from jaxwir.data.dataset import Split
 from jaxwir.main import main
+from jaxwir.report import results
 from jaxwir.report.tables import Table
 from jaxwir.study.grid import Grid
 from jaxwir.systems.e2e import digital
@@ -101,6 +102,15 @@ def test_every_figure_comes_as_pdf_csv_and_latex(study):
     assert r"{[}a] \textbackslash{}input\{x\} & $-$1.5 \\" in Table("", ["[a] \\input{x}", "-1.5"], []).to_latex()
 
 
+def test_results_read_the_same_after_a_spreadsheet_grouped_their_digits(study, tmp_path):
+    rows = [row._replace(device_macs=3_566_080) for row in study.results]
+    results.write(file := tmp_path / "results.csv", rows)
+    clean = file.read_text()
+    for grouped in ('"3,566,080"', "3.566.080", "3\xa0566\xa0080"):
+        file.write_text(clean.replace("3566080", grouped))
+        assert results.read(file, type(rows[0])) == rows
+
+
 def test_running_again_does_only_what_is_missing(study, copy, shared, capsys):
     assert jaxwir.dry_run(tiny_study(), copy) == [f"0 of 12 cells are missing from {copy}"]
     shutil.rmtree(copy / "cells" / "vgg-dense-cut1-b8-snr-5to20-seed1")
@@ -145,7 +155,10 @@ def test_a_failed_cell_does_not_stop_the_rest(study, copy, shared, tmp_path, mon
     assert bad.startswith("vgg-bad-cut1-b8-snr-5to20-seed0: the loss or the weights became NaN")
     assert "These cells failed" in (copy / "report.html").read_text()
     assert_same_weights(*(jaxwir.open_run(folder / "cells" / spared).weights() for folder in (copy, study.path)))
-    assert "train the codec of vgg-bad" in "".join(jaxwir.dry_run(tiny_study(added | {"codecs.bad.gain": 1}), copy))
+    with pytest.raises(jaxwir.JaxwirError, match="1 of 5 cells would fail"):
+        jaxwir.dry_run(tiny_study(added), copy)
+    mended = tiny_study(added | {"codecs.bad.gain": 1, "schemes.deep.cut": 1})
+    assert jaxwir.dry_run(mended, copy)[0].startswith("train the codec of vgg-bad")
 
 
 class Brightness:

@@ -52,6 +52,8 @@ def _value(name: str, kind: type, text: str, *, decimal_comma: bool) -> Any:
         return keywords[keywords.index(text.casefold())]
     if kind is str:
         return sheets.from_cell(text)
+    if kind is int and re.fullmatch(r"\d{1,3}(( \d{3})+|(,\d{3}){2,}|(\.\d{3}){2,})", text):
+        text = re.sub(r"\D", "", text)
     if kind is int and re.search(r"[.,]\d{3}$", text):  # 10.000 may be ten, or ten thousand
         raise ValueError(text)
     value = float(text.replace(",", ".") if decimal_comma else text)

@@ -47,12 +47,18 @@ def _missing(grid: Grid, store: Store) -> list[tasks.Task]:
     return [tasks.Task(kind, [Cell(*cell) for cell in cells]) for kind, cells in hosts.lead(find)]
 
 
+def _first(failures: dict[Cell, str]) -> str:
+    cell, why = next(iter(failures.items()))
+    return f"The first, {cell.name}: {why}"
+
+
 def dry_run(settings: config.Settings, folder: Workdir) -> list[str]:
     grid = _checked_grid(settings)
     work, shapes = _missing(grid, Store(folder, grid)), Shapes(grid, 2)
     cells = dict.fromkeys(cell for task in work for cell in task.cells)
-    faults = [f"{c.name} would fail: {why}" for c in cells if (why := attempt(functools.partial(shapes.check, c)))]
-    return [*map(str, work), *faults, f"{len(cells):,} of {len(grid.snr_db):,} cells are missing from {folder.path}"]
+    if faults := {cell: why for cell in cells if (why := attempt(functools.partial(shapes.check, cell)))}:
+        raise JaxwirError(f"{len(faults):,} of {len(grid.snr_db):,} cells would fail. {_first(faults)}")
+    return [*map(str, work), f"{len(cells):,} of {len(grid.snr_db):,} cells are missing from {folder.path}"]
 
 
 def costs(settings: config.Settings, classes: int) -> list[rows.CostRow]:
@@ -67,7 +73,7 @@ def _write(grid: Grid, store: Store, shapes: Shapes, failures: dict[Cell, str]) 
 
     folder, table = store.folder, list[rows.CostRow]()
     for scheme, cell in grid.table().items():
-        if why := attempt(lambda: table.append(shapes.cost_row(scheme, cell))):  # noqa: B023
+        if why := attempt(lambda scheme=scheme, cell=cell: table.append(shapes.cost_row(scheme, cell))):  # type: ignore[misc]
             failures[cell] = why
     write_whole(folder.failures, "".join(f"{cell.name}: {why}\n" for cell, why in failures.items()))
     pool = Pool(grid, {cell: found for cell in grid.snr_db if (found := store.read(cell))})
@@ -77,9 +83,8 @@ def _write(grid: Grid, store: Store, shapes: Shapes, failures: dict[Cell, str]) 
         results.write(folder.results, pooled)
         page.write_pages({folder.path.name: folder}, folder)
     if failures:
-        cell, why = next(iter(failures.items()))
         count, rest = f"{len(failures):,} of {len(grid.snr_db):,}", f"; the rest are in {folder.report}" * bool(pooled)
-        raise JaxwirError(f"{count} cells failed, as {folder.failures} lists{rest}. The first, {cell.name}: {why}")
+        raise JaxwirError(f"{count} cells failed, as {folder.failures} lists{rest}. {_first(failures)}")
 
 
 def run(settings: config.Settings, folder: Workdir, load: Callable[[], Dataset]) -> Study:
