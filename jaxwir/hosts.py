@@ -12,7 +12,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding
 from jaxtyping import PyTree
 
-from jaxwir import plugins
+from jaxwir import plugins, progress
 from jaxwir.errors import JaxwirError
 
 Value = TypeVar("Value")
@@ -36,6 +36,7 @@ def connect() -> None:
             )
         else:
             raise JaxwirError("JAXWIR_COORDINATOR=HOST:PORT needs JAXWIR_PROCESSES, and a JAXWIR_PROCESS_ID below it")
+    progress.quiet = not is_first()
 
 
 def several() -> bool:

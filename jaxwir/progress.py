@@ -8,6 +8,8 @@ from typing import Any
 from tqdm import tqdm
 
 _SKIPPED_SHOWN = 10
+quiet = False
+"""Set in all but the first of several processes, which would each say the same."""
 
 
 class _LogLines(tqdm):
@@ -22,7 +24,8 @@ class _LogLines(tqdm):
 
 
 def say(message: str) -> None:
-    (tqdm.write if sys.stderr.isatty() else print)(message, file=sys.stderr)
+    if not quiet:
+        (tqdm.write if sys.stderr.isatty() else print)(message, file=sys.stderr)
 
 
 def printable(text: str) -> str:
@@ -40,5 +43,5 @@ def bar(title: str, total: int, unit: str, initial: int = 0) -> tqdm:
     """A progress bar with the time left, for work that takes a while. No title, no bar."""
     options: dict[str, Any] = {"desc": title, "total": total, "initial": initial, "unit": unit, "leave": False}
     if sys.stderr.isatty():
-        return tqdm(disable=not title, delay=0.5, **options)
-    return _LogLines(disable=not title, delay=10, mininterval=10, maxinterval=60, **options)
+        return tqdm(disable=quiet or not title, delay=0.5, **options)
+    return _LogLines(disable=quiet or not title, delay=10, mininterval=10, maxinterval=60, **options)

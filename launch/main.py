@@ -82,7 +82,7 @@ def _up(args: argparse.Namespace) -> None:
     snapshot = f"{job.records}/work/" * machine.requeues
     arguments += [*_arguments(args, settings, shipment, snapshot), f"--workdir={job.workdir}"]
     own = [name for name in shipment.contents if not name.startswith("site/")]
-    contents = f"jaxwir and {len(own):,} files of yours, {shipment.size / 1e6:,.1f} MB, to {job.records}"
+    contents = f"jaxwir and your files ({len(own):,}), {shipment.size / 1e6:,.1f} MB in all, to {job.records}"
 
     if args.dry_run:
         with tempfile.TemporaryDirectory() as empty:

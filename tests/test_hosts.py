@@ -42,7 +42,7 @@ def test_two_processes_match_one_and_resume_after_a_kill(pair, shared, lone, tmp
     processes = pair(*fields, f"--workdir={tmp_path}")
     logs = [process.communicate(timeout=300)[1] for process in processes]
     assert [process.returncode for process in processes] == [0, 0]
-    assert all("backbone: resuming at step" in log and "on 4 x cpu" in log for log in logs)
+    assert ["backbone: resuming at step" in log and "on 4 x cpu" in log for log in logs] == [True, False]
     assert_same_run(jaxwir.open_run(tmp_path), lone)
     assert len(os.listdir(tmp_path / "tensorboard" / "joint")) == 1
 

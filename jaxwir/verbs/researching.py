@@ -17,6 +17,14 @@ def _config(args: argparse.Namespace) -> Any:
     return config.check(config.load_config(args.config, args.fields))  # fails before JAX is imported
 
 
+def _print_once(*paragraphs: object) -> None:
+    """On several hosts, only the first prints."""
+    from jaxwir import hosts
+
+    if hosts.is_first():
+        print(*paragraphs, sep="\n\n")
+
+
 def _train(args: argparse.Namespace) -> None:
     config = _config(args)
     if args.dry_run:
@@ -25,7 +33,7 @@ def _train(args: argparse.Namespace) -> None:
     from jaxwir.report import page
 
     run = jaxwir.run(config, args.workdir)
-    print(*page.summaries(run.path), f"report: {run.path / 'report.html'}", sep="\n\n")
+    _print_once(*page.summaries(run.path), f"report: {run.path / 'report.html'}")
 
 
 def _options(args: argparse.Namespace, run: Any, method: Callable, *names: str) -> dict[str, Any]:
@@ -48,7 +56,7 @@ def _sweep(args: argparse.Namespace) -> None:
     rows = run.sweep(save=not args.out, **options)
     if args.out:
         hosts.lead(lambda: results.write(files.place(args.out), rows))
-    print(*page.summary(run.path, rows), f"results: {args.out or run.path / 'results.csv'}", sep="\n\n")
+    _print_once(*page.summary(run.path, rows), f"results: {args.out or run.path / 'results.csv'}")
 
 
 def _predict(args: argparse.Namespace) -> None:
