@@ -16,7 +16,8 @@ from ml_collections import ConfigDict
 
 from jaxwir import files, plugins
 from jaxwir.errors import JaxwirError, suggest
-from jaxwir.schemas import SCHEMAS, Schema, Settings
+from jaxwir.schemas import SCHEMAS
+from jaxwir.schemas.rules import Schema, Settings
 
 DEFAULT_SYSTEM = "e2e"
 
@@ -94,13 +95,16 @@ def _check_field(schema: Schema, field: str, value: Any) -> None:
             raise JaxwirError(f"{field} must be {words}, not {value!r}")
 
 
-def _required(schema: Schema, settings: Settings) -> Iterator[str]:
-    """Every field that the settings must have, once the defaults are filled in."""
+def _complete_entries(schema: Schema, settings: Settings) -> None:
+    """Check the names that the user chose, and give their entries the fields that may be left out."""
     for section in _open_sections(schema):
         for name, entry in settings.get(section, {}).items():
             if not re.fullmatch(r"[a-z0-9_]{1,40}", name):  # it becomes a part of files' names
                 raise JaxwirError(f"a name in {section} takes up to 40 of a to z, 0 to 9 and _, not {name!r}")
             settings[section][name] = copy.deepcopy(schema.defaults.get(section, {})) | entry
+
+
+def _required(schema: Schema, settings: Settings) -> Iterator[str]:
     for field in schema.fields:
         names = settings.get(field.partition(".")[0]) or ["NAME"] if "*" in field else [""]
         yield from (field.replace("*", name) for name in names)
@@ -120,6 +124,7 @@ def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
     schema = _schema(settings)
     for field, value in flatten(settings).items():
         _check_field(schema, field, value)
+    _complete_entries(schema, settings)
     if missing := set(_required(schema, settings)) - flatten(settings).keys():
         raise JaxwirError(f"the config lacks {min(missing)}; start from a preset of configs/{settings['system']}.py")
     schema.complete(settings)

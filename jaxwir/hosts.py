@@ -17,25 +17,25 @@ from jaxwir.errors import JaxwirError
 
 Value = TypeVar("Value")
 
+_SILENCE_S = 30  # after which a process counts as lost, and the others stop
+
 
 def connect() -> None:
     """Join the other processes, if JAXWIR_COORDINATOR says that there are any. Only `auto` asks the cluster."""
     coordinator = os.environ.get("JAXWIR_COORDINATOR")
     if not coordinator or jax.distributed.is_initialized():
         return
-    numbers = [os.environ.get(name, "") for name in ("JAXWIR_PROCESSES", "JAXWIR_PROCESS_ID")]
+    options: dict[str, Any] = {}
+    if coordinator != "auto":
+        count, index = (os.environ.get(name, "") for name in ("JAXWIR_PROCESSES", "JAXWIR_PROCESS_ID"))
+        if not (count.isdecimal() and index.isdecimal() and int(index) < int(count)):
+            raise JaxwirError("JAXWIR_COORDINATOR=HOST:PORT needs JAXWIR_PROCESSES, and a JAXWIR_PROCESS_ID below it")
+        options = {"coordinator_address": coordinator, "num_processes": int(count), "process_id": int(index)}
+        # Left to itself, JAX would ask the cluster anyway, and listen on every interface.
+        options |= {"cluster_detection_method": "deactivate", "coordinator_bind_address": coordinator}
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow the signal that ends a job
     with plugins.blamed_on(f"joining JAXWIR_COORDINATOR={coordinator}"):
-        if coordinator == "auto":
-            jax.distributed.initialize()
-        elif all(map(str.isdecimal, numbers)) and int(numbers[1]) < int(numbers[0]):
-            count, index = map(int, numbers)
-            # Left to itself, the coordinator would listen on every interface.
-            jax.distributed.initialize(
-                coordinator, count, index, coordinator_bind_address=coordinator, cluster_detection_method="deactivate"
-            )
-        else:
-            raise JaxwirError("JAXWIR_COORDINATOR=HOST:PORT needs JAXWIR_PROCESSES, and a JAXWIR_PROCESS_ID below it")
+        jax.distributed.initialize(heartbeat_timeout_seconds=_SILENCE_S, **options)
     progress.quiet = not is_first()
 
 

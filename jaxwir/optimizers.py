@@ -9,7 +9,7 @@ from jaxwir.pure import Weights
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """How one stage is trained. `schemas.py` holds the allowed values."""
+    """How one stage is trained. `schemas` holds the allowed values."""
 
     epochs: float
     batch_size: int

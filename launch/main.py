@@ -20,13 +20,13 @@ from .shipment import Shipment
 from .watching import Watcher
 
 MOST_HOURS = 720
+_OF_SLURM, _OF_THE_CLOUD = ["nodes", "gpus"], ["project", "zone", "spot"]
 
 
 def _place(args: argparse.Namespace) -> dict:
     """The job's fields that depend on the kind of machine, once the flags are known to fit it."""
     on_slurm = args.machine == machines.SLURM
-    own, foreign = ("nodes", "gpus"), ("project", "zone", "spot")
-    own, foreign = (own, foreign) if on_slurm else (foreign, own)  # type: ignore[assignment]
+    own, foreign = (_OF_SLURM, _OF_THE_CLOUD) if on_slurm else (_OF_THE_CLOUD, _OF_SLURM)
     if given := [name for name in foreign if getattr(args, name) is not None]:
         raise JaxwirError(f"--{given[0]} does not apply to --machine={args.machine}")
     fields = {name: value for name in own if (value := getattr(args, name)) is not None}

@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
-from jax.sharding import AbstractMesh
+from jax.sharding import AbstractMesh, AxisType
 from support import ROOT, patterns
 
 import jaxwir
@@ -16,7 +16,7 @@ from jaxwir.steps import Stepper
 from jaxwir.systems.e2e.assembly import Assembly
 from jaxwir.systems.e2e.together import Group
 
-MESH, BATCH = AbstractMesh((8,), ("batch",)), 16
+MESH, BATCH = AbstractMesh((8,), ("batch",), (AxisType.Auto,)), 16
 SYSTEMS = pytest.mark.parametrize("stored", ["1", "2", "3"], ids=["e2e", "uav", "mec"])
 
 

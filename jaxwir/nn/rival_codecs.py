@@ -111,11 +111,8 @@ class StridedDecoder(nnx.Module):
     def __init__(self, shape: tuple[int, ...], values: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.shape, self.grid = shape, Grid(shape, values)
         inner, channels = self.grid.channels, shape[-1]
-        self.mix, self.gdn, self.rectify = (
-            Conv(inner, inner, 1, dtype=dtype, rngs=rngs),
-            InverseGDN(inner),
-            PReLU(inner),
-        )
+        self.mix = Conv(inner, inner, 1, dtype=dtype, rngs=rngs)
+        self.gdn, self.rectify = InverseGDN(inner), PReLU(inner)
         self.conv = Conv(inner, channels, 3, dtype=dtype, rngs=rngs)
         self.norm, self.activation = BatchNorm(jnp.ones(channels)), PReLU(channels)
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from jaxwir import snr
 from jaxwir.errors import JaxwirError
 from jaxwir.report.e2e.rows import Training
-from jaxwir.schemas import BASELINES, MATCHED, Settings
+from jaxwir.schemas.rules import Settings
+from jaxwir.schemas.study import BASELINES, MATCHED
 
 MOST_CELLS = 10_000
 MOST_POINTS = 100_000

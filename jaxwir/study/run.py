@@ -72,8 +72,12 @@ def _write(grid: Grid, store: Store, shapes: Shapes, failures: dict[Cell, str]) 
     from jaxwir.report import page  # slow to import
 
     folder, table = store.folder, list[rows.CostRow]()
+
+    def count(scheme: str, cell: Cell) -> None:
+        table.append(shapes.cost_row(scheme, cell))
+
     for scheme, cell in grid.table().items():
-        if why := attempt(lambda scheme=scheme, cell=cell: table.append(shapes.cost_row(scheme, cell))):  # type: ignore[misc]
+        if why := attempt(functools.partial(count, scheme, cell)):
             failures[cell] = why
     write_whole(folder.failures, "".join(f"{cell.name}: {why}\n" for cell, why in failures.items()))
     pool = Pool(grid, {cell: found for cell in grid.snr_db if (found := store.read(cell))})
@@ -83,8 +87,8 @@ def _write(grid: Grid, store: Store, shapes: Shapes, failures: dict[Cell, str]) 
         results.write(folder.results, pooled)
         page.write_pages({folder.path.name: folder}, folder)
     if failures:
-        count, rest = f"{len(failures):,} of {len(grid.snr_db):,}", f"; the rest are in {folder.report}" * bool(pooled)
-        raise JaxwirError(f"{count} cells failed, as {folder.failures} lists{rest}. {_first(failures)}")
+        share, rest = f"{len(failures):,} of {len(grid.snr_db):,}", f"; the rest are in {folder.report}" * bool(pooled)
+        raise JaxwirError(f"{share} cells failed, as {folder.failures} lists{rest}. {_first(failures)}")
 
 
 def run(settings: config.Settings, folder: Workdir, load: Callable[[], Dataset]) -> Study:

@@ -11,7 +11,7 @@ from jaxwir.report.study import curves
 from jaxwir.report.study.figures import draw, draw_table
 from jaxwir.report.study.rows import COSTS, CostRow, Row
 from jaxwir.report.tables import Table
-from jaxwir.schemas import TABLE
+from jaxwir.schemas.study import TABLE
 from jaxwir.workdir import Workdir
 
 TEMPLATE = "study/page.html.jinja"
