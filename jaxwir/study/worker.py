@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 
+import jax
 import numpy as np
 
 from jaxwir import checkpoint, config, hosts, progress, pure, sweep, train, trained
@@ -21,6 +22,9 @@ from jaxwir.systems.e2e.evaluation import Evaluation, classify
 from jaxwir.systems.e2e.model import Unsplit
 from jaxwir.systems.e2e.together import Group
 from jaxwir.workdir import FREE, Workdir
+
+# JAX keeps every program that it has compiled. On a CPU a cell's take a thousand memory maps, of Linux's 65,530.
+_TASKS_IN_MEMORY = 20
 
 
 def attempt(action: Callable[[], object]) -> str:
@@ -84,6 +88,8 @@ class Worker:
             if cells := [cell for cell in task.cells if cell not in self.failures]:
                 progress.say(f"study: {number} of {len(tasks)}: {Task(task.kind, cells)}")
                 self._do(Task(task.kind, cells))
+            if number % _TASKS_IN_MEMORY == 0:
+                jax.clear_caches()
 
     def _do(self, task: Task) -> None:
         why, half = attempt(lambda: getattr(self, f"_{task.kind}")(task.cells)), len(task.cells) // 2
