@@ -13,6 +13,7 @@ from jaxwir.report.style import COLOURS, MARKERS
 from jaxwir.report.tables import Table
 
 _DASHES = ("-", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
+_COLOURS = (*COLOURS[:-1], "#882255", "#999933", "#332288")  # black is for a baseline
 _BASELINE_COLOURS = ("#000000", "#777777", "#8B5A2B")
 _AXES = {"snr_db": "Mean SNR (dB)", "symbols": "Symbols for each image, B"}
 
@@ -23,7 +24,7 @@ def _styles(chart: Chart, schemes: Sequence[Row]) -> list[dict]:
     for first, *_ in chart.curves.values():
         is_baseline = first.training == "none"
         place = [row.scheme for row in schemes if (row.training == "none") == is_baseline].index(first.scheme)
-        colours = _BASELINE_COLOURS if is_baseline else COLOURS[:-1]
+        colours = _BASELINE_COLOURS if is_baseline else _COLOURS
         dashes = (":", "--", *_DASHES[1:]) if is_baseline else _DASHES
         own = {"color": colours[place % len(colours)], "marker": MARKERS[(place + 4 * is_baseline) % len(MARKERS)]}
         styles.append(own | {"linestyle": dashes[seen.count(first.scheme) % len(dashes)]})
