@@ -14,7 +14,7 @@ from jaxwir.inference import Frozen
 
 Sends = Literal["features", "symbols"]
 
-_CPU_MOST = 256  # small models finish fewer images faster than the host can hand them out
+_CPU_MOST = 64  # small models finish fewer images faster than the host can hand them out
 MOST_MAGNITUDE = 10**12  # far beyond any real value, and its square is still finite
 
 

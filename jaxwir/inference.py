@@ -39,7 +39,7 @@ Inputs = tuple[np.ndarray | Lazy, ...]
 
 def _batch_size(count: int, values: int, cpu_most: int) -> int:
     """For inputs of this many values each: enough to keep the devices busy, and little enough to fit."""
-    most, pixels = (cpu_most, 2**21) if jax.default_backend() == "cpu" else (2048, 2**23)
+    most, pixels = (cpu_most, 2**19) if jax.default_backend() == "cpu" else (2048, 2**23)
     per_device = 1 << int(np.log2(np.clip(3 * pixels // values, 1, most)))
     size, multiple = min(per_device * jax.device_count(), 1 << (count - 1).bit_length()), jax.device_count()
     return -(-size // multiple) * multiple if hosts.several() else size

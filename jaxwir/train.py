@@ -21,7 +21,7 @@ from jaxwir.pure import Blueprint, Weights
 from jaxwir.steps import Objective, Stage, State, Stepper
 
 _VALIDATIONS = 5  # at most, in one stage, and an epoch or more apart
-_CALL_S = 1.0  # the host looks at the loss about this often
+_CALL_S = 3.0  # the host looks at the loss about this often; each call has to get its scratch memory
 
 
 def frozen(blueprint: Blueprint, weights: Mapping[str, ArrayLike]) -> Frozen:

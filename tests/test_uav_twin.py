@@ -13,6 +13,7 @@ import jaxwir
 from jaxwir import config, pure, reinforce, train
 from jaxwir.data.batches import Batch
 from jaxwir.nn import ops, pretrained
+from jaxwir.nn.blocks import as_array
 from jaxwir.nn.resnet import ResNet
 from jaxwir.systems.uav.assembly import Assembly
 
@@ -141,7 +142,9 @@ def test_a_resnet_loads_pytorchs_weights_and_gives_its_features(tmp_path, units,
     pretrained.load(model.trunk, pretrained.read(str(tmp_path / file)), file)
     pure.freeze([model])
     x = torch.randn(2, 3, 45, 45)
-    found = train.Frozen(model).collect(lambda model, _, x: model.trunk(x)[-1], (x.permute(0, 2, 3, 1).numpy(),))
+    found = train.Frozen(model).collect(
+        lambda model, _, x: as_array(model.trunk(x)[-1]), (x.permute(0, 2, 3, 1).numpy(),)
+    )
     assert_close(found, twin(x)[-1].permute(0, 2, 3, 1))
 
 

@@ -3,9 +3,8 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
@@ -15,7 +14,8 @@ from jaxwir import pure
 from jaxwir.cost import Cost
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
-from jaxwir.nn.blocks import blockwise
+from jaxwir.nn.blocks import AnyMaps, as_array, blockwise, whole
+from jaxwir.nn.feature_maps import FeatureMaps
 from jaxwir.nn.layers import BatchNorm, Conv
 from jaxwir.nn.plain import Block, Bottleneck, Head
 from jaxwir.nn.units import EXPANSION, FoldedUnit, Units, UnitShape, padded_width
@@ -34,6 +34,10 @@ class Backbone(Protocol):
     def back(self, features: Array, cut: int) -> Logits: ...
 
 
+def _in_turn(units: Sequence[Callable], x: Any) -> Any:
+    return functools.reduce(lambda x, unit: unit(x), units, x)
+
+
 class Chain(nnx.Module):
     """A backbone made of any layers: a stem, units that it can be cut after, and a head."""
 
@@ -42,10 +46,10 @@ class Chain(nnx.Module):
         self.depth = len(units)
 
     def front(self, images: ops.Maps, cut: int) -> Array:
-        return functools.reduce(lambda x, unit: unit(x), list(self.units)[:cut], self.stem(images))
+        return as_array(_in_turn(list(self.units)[:cut], self.stem(images)))
 
     def back(self, features: Array, cut: int) -> Logits:
-        return self.head(functools.reduce(lambda x, unit: unit(x), list(self.units)[cut:], features))
+        return self.head(_in_turn(list(self.units)[cut:], features))
 
 
 def _require_sizes(width: int, stem_stride: int) -> None:
@@ -103,12 +107,6 @@ class VGG16(Chain):
         pure.freeze(self.units)  # type: ignore[arg-type]
 
 
-def _run_folded(strides: Sequence[int], units: Sequence[FoldedUnit], x: ops.Maps) -> ops.Maps:
-    for unit, stride in zip(units, strides, strict=True):
-        x = unit(x, stride)
-    return x
-
-
 class PyramidNet(nnx.Module):
     """SE-PyramidNet. Unit k has width ⌊base + widen (k - 1) / depth⌋, and the maps halve after each third.
 
@@ -153,26 +151,26 @@ class PyramidNet(nnx.Module):
         """Replace the trainable units by their inference form, so that no call has to fold them."""
         self.folded_units, self.stacks = nnx.data(self._fold()), nnx.List([])
 
-    def _units(self, x: ops.Maps, start: int, stop: int) -> ops.Maps:
+    def _units(self, x: AnyMaps, start: int, stop: int) -> FeatureMaps:
         if self.norm.use_running_average:
             units, strides = self.folded_units or self._fold(), [shape.stride for shape in self.shapes]
             # One loop for each size of map, since smaller maps fit the cache in larger blocks.
             edges = sorted({start, stop, *(k + 1 for k in range(start, stop) if strides[k] == 2)})
             for a, b in itertools.pairwise(edges):
-                x = blockwise(functools.partial(_run_folded, tuple(strides[a:b])), list(units[a:b]), x)
+                x = blockwise(_in_turn, list(units[a:b]), x)
         else:
             first = 0
             for stack in self.stacks:
                 a, b = max(start - first, 0), min(stop - first, len(stack.shapes))
                 x = stack(x, a, b) if a < b else x
                 first += len(stack.shapes)
-        return ops.with_channels(x, self.shapes[stop - 1].outputs)
+        return whole(x).with_channels(self.shapes[stop - 1].outputs)
 
     def front(self, images: ops.Maps, cut: int) -> ops.Maps:
-        return self._units(self.stem_norm(self.stem(images)), 0, cut)
+        return as_array(self._units(self.stem_norm(self.stem.maps(images)), 0, cut))
 
     def back(self, features: ops.Maps, cut: int) -> Logits:
-        return self.head(jax.nn.relu(self.norm(self._units(features, cut, self.depth))).mean((1, 2)))
+        return self.head(self.norm(self._units(features, cut, self.depth)).relu().means())
 
     def costs(self, image_size: int) -> list[tuple[tuple[int, ...], Cost]]:
         """The output shape and the cost of the stem, each unit and the head, without the padding."""

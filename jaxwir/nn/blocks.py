@@ -5,86 +5,219 @@ XLA writes most intermediates to memory. On a CPU those of a whole batch overflo
 """
 
 import functools
+import math
 from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.sharding import PartitionSpec
-from jaxtyping import Array, PyTree
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PyTree
 
 from jaxwir.nn import ops
+from jaxwir.nn.feature_maps import FeatureMaps, Interleaved, Kernel, Window
+from jaxwir.nn.planar import Planar
 
-BLOCK_PIXELS = 2048
+BLOCK_PIXELS = 1024
 
 KEPT = jax.checkpoint_policies.save_only_these_names("kept")
 """The `jax.checkpoint` policy that stores what passed through `keep`, and computes the rest again."""
 
 Work = Callable[..., PyTree]
+AnyMaps = ops.Maps | FeatureMaps
+_Tree = TypeVar("_Tree")
 
 
-@jax.custom_jvp
-def keep(x: Array) -> Array:
-    """x, marked to be stored under the `KEPT` policy."""
-    return x
+def _layout() -> type[FeatureMaps]:
+    return Planar if ops.on_cpu() else Interleaved
 
 
-keep.defjvp(lambda xs, tangents: (ops.from_bits(checkpoint_name(ops.to_bits(xs[0]), "kept")), tangents[0]))
+def laid_out(x: AnyMaps) -> FeatureMaps:
+    """Within `blockwise`: the maps in this backend's layout."""
+    return x if isinstance(x, FeatureMaps) else _layout().of(x)
 
 
-def _loop(step: Work, weights: PyTree, per_image: tuple, *, summed: bool) -> tuple[PyTree, PyTree]:
-    """Call `step(weights, *block)` on every block of every device, and join its second results.
+def whole(x: AnyMaps) -> FeatureMaps:
+    """Outside `blockwise`: the same, in the blocks that suit maps of this size."""
+    if isinstance(x, Planar):
+        return x.in_blocks_of(_shares((x,))[-1])
+    return blockwise(lambda _, x: laid_out(x), None, x)
 
-    Its first results are added up if `summed`, and then have the shape of `weights`.
+
+def as_array(x: AnyMaps) -> ops.Maps:
+    """Outside `blockwise`: the maps as NHWC."""
+    return blockwise(lambda _, x: x.array(), None, x) if isinstance(x, FeatureMaps) else x
+
+
+def pack(
+    kernel: Float[Array, "size size k n"],
+    dtype: DTypeLike,
+    *,
+    pixels: int | None,
+    stride: int = 1,
+    padding: tuple[int, int] | None = None,
+    layout: type[FeatureMaps] | None = None,
+) -> Kernel:
+    """A square HWIO kernel for `FeatureMaps.conv`. `pixels` is how many a training step convolves, or None if frozen.
+
+    By default the output has ceil(size / stride) pixels a side. Odd kernels are then centred, as with PyTorch's
+    `padding=k // 2`, which at stride 2 is not XLA's "SAME".
     """
-    images = len(per_image[0])
-    pixels = max(x.shape[1] * x.shape[2] for x in jax.tree.leaves(per_image) if x.ndim == 4)
+    size, _, inputs, _ = kernel.shape
+    window = Window(size, stride, padding or ((size - 1) // 2, size // 2), inputs)
+    return (layout or _layout()).pack(kernel, window, dtype, pixels)
+
+
+def _named(x: Array) -> Array:
+    return ops.from_bits(checkpoint_name(ops.to_bits(x), "kept"))
+
+
+_keep = jax.custom_jvp(lambda x: x)
+_keep.defjvp(lambda xs, tangents: (_named(xs[0]), tangents[0]))
+
+
+def keep(tree: _Tree) -> _Tree:
+    """The same, marked to be stored under the `KEPT` policy."""
+    return jax.tree.map(_keep, tree)
+
+
+def _each(tree: PyTree, if_planar: Callable, if_array: Callable) -> PyTree:
+    def is_planar(x: Any) -> bool:
+        return isinstance(x, Planar)
+
+    return jax.tree.map(lambda x: if_planar(x) if is_planar(x) else if_array(x), tree, is_leaf=is_planar)
+
+
+def _shares(per_image: tuple) -> tuple[tuple[str, ...], int]:
+    """The mesh's axes that the batch is spread over, and the images in a block."""
+    shapes = [x.shape for x in jax.tree.leaves(per_image, lambda x: isinstance(x, FeatureMaps))]
+    images, pixels = shapes[0][0], max(shape[1] * shape[2] for shape in shapes if len(shape) == 4)
     mesh = jax.sharding.get_abstract_mesh()
     axes = mesh.axis_names if mesh.size > 1 and images % mesh.size == 0 else ()
     local = images // mesh.size if axes else images
-    size = max(n for n in range(1, max(BLOCK_PIXELS // pixels, 1) + 1) if local % n == 0)
+    sizes = (n for n in range(1, 2 * BLOCK_PIXELS // pixels + 2) if local % n == 0)
+    return axes, min(sizes, key=lambda n: abs(math.log(n * pixels / BLOCK_PIXELS)))
 
-    def on_one_device(weights: PyTree, per_image: tuple) -> tuple[PyTree, PyTree]:
+
+def _loop(step: Work, axes: tuple[str, ...], weights: PyTree, blocks: tuple, totals: PyTree) -> tuple[PyTree, PyTree]:
+    """Call `step(weights, *block)` on every block of every device. Add its first results up, and stack its second."""
+
+    def on_one_device(weights: PyTree, blocks: tuple) -> tuple[PyTree, PyTree]:
         def body(total: PyTree, block: tuple) -> tuple[PyTree, PyTree]:
             summand, result = step(weights, *ops.from_bits(block))
-            return jax.tree.map(jnp.add, total, summand), ops.to_bits(result)
+            return jax.tree.map(lambda x, more: x + more.ravel(), total, summand), ops.to_bits(result)
 
-        blocks = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), per_image)
-        total, results = lax.scan(body, jax.tree.map(jnp.zeros_like, weights) if summed else None, blocks)
-        return lax.psum(total, axes), jax.tree.map(lambda x: x.reshape(local, *x.shape[2:]), results)
+        total, results = lax.scan(body, jax.tree.map(lambda x: jnp.zeros(x.size, x.dtype), totals), blocks)
+        return jax.tree.map(lambda x, like: x.reshape(like.shape), lax.psum(total, axes), totals), results
 
     if axes:
         specs = PartitionSpec(), PartitionSpec(axes)
         on_one_device = jax.shard_map(on_one_device, in_specs=specs, out_specs=specs, check_vma=False)
-    total, results = on_one_device(weights, ops.to_bits(per_image))
+    total, results = on_one_device(weights, ops.to_bits(blocks))
     return total, ops.from_bits(results)
 
 
+class _Job(NamedTuple):
+    work: Work
+    axes: tuple[str, ...]
+    measures: bool
+    hands_on: bool
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _blockwise(work: Work, weights: PyTree, per_image: tuple) -> PyTree:
-    return _loop(lambda *args: (None, work(*args)), weights, per_image, summed=False)[1]
+def _blockwise(job: _Job, weights: PyTree, blocks: tuple) -> tuple[PyTree, PyTree, PyTree]:
+    def step(*args: PyTree) -> tuple[None, PyTree]:
+        result = job.work(*args)
+        return None, (result, result.power_sums() if job.measures else None)
+
+    return *_loop(step, job.axes, weights, blocks, None)[1], blocks[0] if job.hands_on else None
 
 
-def _backward(work: Work, saved: tuple, grad: PyTree) -> tuple[PyTree, tuple]:
-    weights, per_image = saved
-
-    def step(weights: PyTree, *block: PyTree) -> tuple[PyTree, tuple]:
-        weights_grad, *block_grads = jax.vjp(work, weights, *block[:-1])[1](block[-1])
-        return weights_grad, tuple(block_grads)
-
-    return _loop(step, weights, (*per_image, grad), summed=True)
+def _forward(job: _Job, weights: PyTree, blocks: tuple) -> tuple[PyTree, tuple]:
+    result, *rest = _blockwise(job, weights, blocks)
+    result = jax.tree.map(_named, result) if job.measures else result
+    return (result, *rest), (weights, blocks, result if job.measures else None)
 
 
-_blockwise.defvjp(lambda work, *args: (_blockwise(work, *args), args), _backward)
+def _backward(job: _Job, saved: tuple, grads: tuple) -> tuple[PyTree, tuple]:
+    def step(weights: PyTree, block: tuple, result: PyTree, grads: tuple) -> tuple[PyTree, tuple]:
+        grad, sums_grad, handed_grad = grads
+        grad = grad.with_power_gradient(result, sums_grad[0]) if job.measures else grad
+        weights_grad, first, *rest = jax.vjp(job.work, weights, *block)[1](grad)
+        return weights_grad, ((first + handed_grad).astype(first.dtype) if job.hands_on else first, *rest)
+
+    weights, *per_image = saved
+    return _loop(step, job.axes, weights, (*per_image, grads), weights)
 
 
-def blockwise(work: Work, weights: PyTree, maps: ops.Maps, *per_image: PyTree) -> PyTree:
+_blockwise.defvjp(_forward, _backward)
+
+
+def _run(work: Work, weights: PyTree, per_image: tuple, measures: bool, hands_on: bool) -> tuple:
+    if not ops.on_cpu():
+        result = work(weights, *per_image)
+        return (result := keep(result), result.power_sums(), per_image[0]) if measures else (result,)
+    axes, size = _shares(per_image)
+    blocks = _each(per_image, lambda x: x.in_blocks_of(size), lambda x: x.reshape(-1, size, *x.shape[1:]))
+    results = _blockwise(_Job(work, axes, measures, hands_on), weights, blocks)
+    return _each(results, lambda x: x, lambda x: x.reshape(-1, *x.shape[2:]))
+
+
+def blockwise(work: Work, weights: PyTree, maps: AnyMaps, *per_image: PyTree) -> PyTree:
     """`work(weights, maps, *per_image)`, for work in which no image affects another's result.
 
-    `work` must get every traced value through its arguments. The backward pass runs it again,
-    less whatever the gradient does not need. Accelerators take the batch whole.
+    `work` must get every traced value through its arguments. The first axes of its results that are not
+    `FeatureMaps` are joined. The backward pass runs it again, less whatever the gradient does not need.
+    Accelerators take the batch whole.
     """
-    if not ops.on_cpu():
-        return work(weights, maps, *per_image)
-    return _blockwise(work, weights, (maps, *per_image))
+    return _run(work, weights, (maps, *per_image), False, False)[0]
+
+
+def measured(work: Work, weights: PyTree, maps: AnyMaps, *, hands_on: bool = False) -> tuple[FeatureMaps, Array, Any]:
+    """`blockwise` for work that gives `FeatureMaps`, which are kept. Also their `power_sums`, found in the same pass.
+
+    With `hands_on`, the third result is `maps`. Later work that reads it there has its gradient added in this pass too.
+    """
+    return _run(work, weights, (maps,), True, hands_on)
+
+
+def conv_in_place(x: ops.Maps, kernel: Array, dtype: DTypeLike, **window: Any) -> ops.Maps:
+    """A convolution of NHWC maps as they lie, where a change of layout would not pay. `pack` has the options."""
+    packed = pack(kernel, dtype, pixels=x.size, layout=Interleaved, **window)
+    return blockwise(lambda kernel, x: Interleaved(x).conv(kernel).array(), packed, x)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _scan(body: Work, carry: PyTree, each: PyTree) -> tuple[PyTree, PyTree]:
+    return _scan_bits(body, carry, each)
+
+
+def _scan_bits(body: Work, carry: PyTree, each: PyTree, *, reverse: bool = False) -> tuple[PyTree, PyTree]:
+    def step(*args: PyTree) -> PyTree:
+        return ops.to_bits(body(*ops.from_bits(args)))
+
+    return ops.from_bits(lax.scan(step, *ops.to_bits((carry, each)), reverse=reverse))
+
+
+def _scan_forward(body: Work, carry: PyTree, each: PyTree) -> tuple[PyTree, PyTree]:
+    def step(carry: PyTree, own: PyTree) -> PyTree:
+        carry, pull_back, result = jax.vjp(body, carry, own, has_aux=True)
+        return carry, (result, pull_back)
+
+    carry, (results, pull_backs) = _scan_bits(step, carry, each)
+    return (carry, results), pull_backs
+
+
+def _scan_backward(_body: Work, pull_backs: PyTree, grads: PyTree) -> tuple[PyTree, PyTree]:
+    return _scan_bits(lambda grad, pull_back: pull_back(grad), grads[0], pull_backs, reverse=True)
+
+
+_scan.defvjp(_scan_forward, _scan_backward)
+
+
+def scan(body: Work, carry: PyTree, each: PyTree) -> tuple[PyTree, PyTree]:
+    """`lax.scan`, with no gradient through the stacked results. A CPU carries bfloat16 as bits, in both passes."""
+    return _scan(body, carry, each) if ops.on_cpu() else lax.scan(body, carry, each)

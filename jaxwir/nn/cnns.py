@@ -1,7 +1,9 @@
 """Small CNNs that turn an image into the feature vector which is sent and searched."""
 
 import functools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +13,8 @@ from jaxtyping import Array, Float
 
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
-from jaxwir.nn.blocks import blockwise
+from jaxwir.nn.blocks import AnyMaps, as_array, blockwise, conv_in_place, laid_out, pack
+from jaxwir.nn.feature_maps import FeatureMaps, Interleaved, Kernel
 from jaxwir.nn.layers import Affine, BatchNorm
 from jaxwir.nn.resnet import ConvNorm, Folded
 from jaxwir.nn.units import round_up
@@ -30,9 +33,20 @@ def _require_widths(widths: Sequence[int], most: int) -> list[int]:
     return sizes
 
 
-def _dense(layer: nnx.Linear, maps: ops.Maps, dtype: DTypeLike) -> Features:
-    flat = maps.reshape(len(maps), -1)
-    return jnp.matmul(flat.astype(dtype), layer.kernel[...].astype(dtype), preferred_element_type=jnp.float32)
+def _dense(layer: nnx.Linear, x: ops.Maps, dtype: DTypeLike) -> Features:
+    return conv_in_place(x.reshape(len(x), 1, 1, -1), layer.kernel[...][None, None], dtype)[:, 0, 0]
+
+
+def _convolve(kernel: Kernel, x: AnyMaps) -> FeatureMaps:
+    return laid_out(x).conv(kernel)
+
+
+def _pool(bias: Array, x: FeatureMaps) -> FeatureMaps:
+    return (x.max_pool() + bias).relu()
+
+
+def _first_layer(weights: tuple[Kernel, Array], images: ops.Maps) -> FeatureMaps:
+    return _pool(weights[1], _convolve(weights[0], images))
 
 
 class PaperCnn(nnx.Module):
@@ -60,31 +74,27 @@ class PaperCnn(nnx.Module):
         self.side = side
         self.dense = nnx.Linear(side * side * channels, features, kernel_init=_TORCH_KERNEL, rngs=rngs)
 
-    def __call__(self, x: ops.Maps) -> Features:
-        dtype = self.dtype
-
-        def convolve(kernel: Array, x: ops.Maps) -> ops.Maps:
-            if kernel.ndim == 3:  # Winograd's tiles, which pad
-                return ops.conv(x, kernel, 1, dtype)[:, 1:-1, 1:-1]
-            return ops.padded_conv(x, kernel, 1, (0, 0), dtype)
-
-        def first(kernel: Array, x: ops.Maps) -> ops.Maps:
-            return ops.max_pool(convolve(kernel, x))
-
+    def __call__(self, images: ops.Maps) -> Features:
         needed = self.side  # pooling drops odd rows and columns, so the last pixels reach no feature
         for conv in reversed(self.convs):
             needed = 2 * needed + len(conv.kernel) - 1
-        x = x[:, :needed, :needed]
+        x: Any = images[:, :needed, :needed]
         for index, conv in enumerate(self.convs):
-            # The first maps are cheaper to compute again than to store for the backward pass, and the rest are not.
-            kernel = ops.pack(conv.kernel[...], 1)
-            x = ops.max_pool(blockwise(convolve, kernel, x)) if index else blockwise(first, kernel, x)
-            x = x + conv.bias[...]
-            x = jax.nn.relu(x) if index < 2 else x
-        return _dense(self.dense, x, dtype) + self.dense.bias[...]  # type: ignore[index]
+            kernel, bias = conv.kernel[...], conv.bias[...]  # type: ignore[index]
+            if index == 2:  # its output is a third of its input, and a `Planar` one would take the same room
+                x = Interleaved(conv_in_place(as_array(x), kernel, self.dtype, padding=(0, 0))).max_pool() + bias
+                continue
+            packed = pack(kernel, self.dtype, pixels=math.prod(x.shape[:3]), padding=(0, 0))
+            # The first maps are cheaper to compute again than to store for the backward pass, and the next are not.
+            x = (
+                blockwise(_pool, bias, blockwise(_convolve, packed, x))
+                if index
+                else blockwise(_first_layer, (packed, bias), x)
+            )
+        return _dense(self.dense, as_array(x), self.dtype) + self.dense.bias[...]  # type: ignore[index]
 
 
-def _cells(size: int, _: None, images: ops.Maps) -> ops.Maps:
+def _cells(size: int, _: None, images: ops.Maps) -> FeatureMaps:
     """`ops.to_cells` of each image at zero mean and unit variance, with zero channels that fill the vector units.
 
     The images come already reshaped to the cells' shape, which moves no value.
@@ -92,20 +102,20 @@ def _cells(size: int, _: None, images: ops.Maps) -> ops.Maps:
     x = images.reshape(len(images), -1)
     x = x - x.mean(1, keepdims=True)
     x = x * jax.lax.rsqrt(jnp.square(x).mean(1, keepdims=True) + 1e-4)  # the floor keeps a flat image flat
-    side, channels = images.shape[1], images.shape[-1] // size
-    x = ops.written(x).reshape(len(x), side, size, side, channels)
-    zeros = jnp.zeros((len(x), side, side, -size * channels % _LANES))
-    return jnp.concatenate([*(x[:, :, row] for row in range(size)), zeros], axis=-1)
+    side = images.shape[1] * size
+    cells = laid_out(ops.to_cells(ops.written(x).reshape(len(x), side, side, -1), size)).map(ops.written)
+    return cells.with_channels(round_up(images.shape[-1], _LANES))
 
 
-def _run_level(cell: int, level: Sequence[Folded], x: ops.Maps) -> ops.Maps:
-    (first, second), x = level, _cells(cell, None, x) if cell else x
-    x = ops.pooled_conv(ops.written(jax.nn.relu(first(x))), second.kernel, second.kernel.dtype)
-    return ops.written(jax.nn.relu(x + second.bias))
+def _run_level(cell: int, level: Sequence[Folded], x: Any) -> FeatureMaps:
+    first, second = level
+    x = first(_cells(cell, None, x) if cell else x).relu().map(ops.written)
+    x = x.conv(second.kernel).after_conv(second.kernel.dtype).max_pool()
+    return (x + second.bias).relu().astype(second.kernel.dtype)
 
 
-def _finish_level(norm: Affine, y: ops.Maps) -> ops.Maps:
-    return jax.nn.relu(ops.max_pool(norm(y))).astype(y.dtype)
+def _finish_level(norm: Affine, y: FeatureMaps) -> FeatureMaps:
+    return norm(y).max_pool().relu().astype(y.dtype)
 
 
 class CompactCnn(nnx.Module):
@@ -157,4 +167,4 @@ class CompactCnn(nnx.Module):
             for first, second in self.levels:
                 y, norm = second(*first(x))
                 x = blockwise(_finish_level, norm, y)
-        return self.norm(_dense(self.dense, x, self.dtype)[:, None, None])[:, 0, 0]
+        return self.norm(_dense(self.dense, as_array(x), self.dtype)[:, None, None])[:, 0, 0]

@@ -1,6 +1,6 @@
 """Layers that backbones and codecs share."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,12 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, Int, UInt8
 
 from jaxwir.nn import ops
-from jaxwir.nn.blocks import blockwise, keep
+from jaxwir.nn.blocks import AnyMaps, as_array, blockwise, conv_in_place, keep, laid_out, pack
+from jaxwir.nn.feature_maps import FeatureMaps, Interleaved
 
 Images = UInt8[Array, "batch height width 3"]
 Channels = Float[Array, " channels"]
+_Maps = TypeVar("_Maps", Array, FeatureMaps)
 
 
 class Affine(NamedTuple):
@@ -23,7 +25,7 @@ class Affine(NamedTuple):
     scale: Channels
     shift: Channels
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: _Maps) -> _Maps:
         return x * self.scale + self.shift
 
 
@@ -34,7 +36,11 @@ class Standardise(nnx.Module):
         self.mean, self.std = (nnx.Variable(jnp.asarray(x, jnp.float32)) for x in (mean, std))
 
     def __call__(self, images: Images) -> Array:
-        return (images - self.mean[...]) / self.std[...]
+        if not ops.on_cpu():
+            return (images - self.mean[...]) / self.std[...]
+        # A loop over three colours would not be vectorised.
+        mean, scale = (ops.written(jnp.tile(x, images.shape[2])) for x in (self.mean[...], 1 / self.std[...]))
+        return ops.written((images.reshape(-1, len(mean)) - mean) * scale).reshape(images.shape)
 
 
 class Conv(nnx.Module):
@@ -47,9 +53,15 @@ class Conv(nnx.Module):
         self.kernel = nnx.Param(std * jax.random.normal(rngs.params(), (size, size, inputs, outputs)))
         self.stride, self.dtype = stride, dtype
 
+    def maps(self, x: AnyMaps) -> FeatureMaps:
+        """The convolution, left in the layout that the next one reads."""
+        kernel = pack(self.kernel[...], self.dtype, pixels=int(np.prod(x.shape[:3])), stride=self.stride)
+        return blockwise(lambda kernel, x: laid_out(x).conv(kernel), kernel, x)
+
     def __call__(self, x: ops.Maps) -> ops.Maps:
-        stride, dtype = self.stride, self.dtype
-        return blockwise(lambda kernel, x: ops.conv(x, kernel, stride, dtype), ops.pack(self.kernel[...], stride), x)
+        if (len(self.kernel), self.stride) == (3, 1):
+            return as_array(self.maps(x))
+        return conv_in_place(x, self.kernel[...], self.dtype, stride=self.stride)
 
     def upsampled(self, x: ops.Maps, height: int, width: int) -> ops.Maps:
         """The convolution, at stride 1, of x enlarged to this size by repeating its pixels."""
@@ -81,20 +93,12 @@ def _sources(origin: np.ndarray, size: int, count: int) -> Float[np.ndarray, "po
 
 
 @jax.custom_vjp
-def _moments(x: ops.Maps) -> tuple[Channels, Channels]:
-    """E[x] and E[x²] for each channel, in one pass over x."""
-
-    def of_each_image(_: None, x: ops.Maps) -> tuple[Array, Array]:
-        x = x.astype(jnp.float32)
-        return x.mean((1, 2)), jnp.square(x).mean((1, 2))
-
-    return jax.tree.map(lambda moment: moment.mean(0), blockwise(of_each_image, None, x))
+def power_sums(x: FeatureMaps) -> tuple[FeatureMaps, Float[Array, "2 channels"]]:
+    """Σx and Σx² for each channel, in a pass of their own. Read x from the result, and its gradients add up in one."""
+    return x, blockwise(lambda _, x: x.power_sums(), None, x).sum(0)
 
 
-_moments.defvjp(
-    lambda x: (_moments(x), x),
-    lambda x, grads: (((grads[0] + 2 * grads[1] * x) * (x.shape[-1] / x.size)).astype(x.dtype),),
-)
+power_sums.defvjp(lambda x: (power_sums(x), x), lambda x, grads: (grads[0].with_power_gradient(x, grads[1]),))
 
 
 class BatchNorm(nnx.Module):
@@ -130,14 +134,15 @@ class BatchNorm(nnx.Module):
         self.var[...] += self.MOMENTUM * (lax.stop_gradient(var) * (count / max(count - 1, 1)) - self.var[...])
         return self._affine(mean, var)
 
-    def affine(self, x: ops.Maps) -> Affine:
-        """What the layer does to this x."""
+    def affine(self, x: AnyMaps, sums: Float[Array, "*parts 2 channels"] | None = None) -> Affine:
+        """What the layer does to this x, whose `power_sums` may be known already."""
         if self.use_running_average:
             return self.fixed_affine()
-        mean, mean_square = _moments(x)
-        return self.observe(keep(mean), keep(mean_square), x.size // x.shape[-1])
+        x = x if isinstance(x, FeatureMaps) else Interleaved(x)
+        sums = power_sums(x)[1] if sums is None else sums.reshape(-1, 2, x.shape[-1]).sum(0)
+        return self.observe(*keep(sums / x.pixels), x.pixels)
 
-    def __call__(self, x: ops.Maps) -> ops.Maps:
+    def __call__(self, x: _Maps) -> _Maps:
         return self.affine(x)(x)
 
 

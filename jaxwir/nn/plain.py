@@ -3,33 +3,32 @@
 import functools
 from collections.abc import Sequence
 
-import jax
-import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxwir.nn import ops
-from jaxwir.nn.blocks import blockwise
-from jaxwir.nn.resnet import ConvNorm, Folded
+from jaxwir.nn.blocks import AnyMaps, blockwise, laid_out, whole
+from jaxwir.nn.feature_maps import FeatureMaps
+from jaxwir.nn.resnet import ConvNorm, Folded, join
 from jaxwir.nn.units import EXPANSION
 
 
 class _Folding(nnx.Module):
     """Convolutions with norms, which `freeze` replaces by their inference form."""
 
-    def __init__(self, layers: Sequence[ConvNorm], stride: int) -> None:
-        self.layers, self.stride = nnx.List(layers), stride
+    def __init__(self, layers: Sequence[ConvNorm]) -> None:
+        self.layers = nnx.List(layers)
         self.folded_layers: list[Folded] = nnx.data([])
 
     def freeze(self) -> None:
         self.folded_layers, self.layers = nnx.data([layer.folded() for layer in self.layers]), nnx.List([])
 
 
-def _run_bottleneck(stride: int, layers: Sequence[Folded], x: ops.Maps) -> ops.Maps:
-    reduce, spatial, expand, *shortcut = layers
-    y = expand(jax.nn.relu(spatial(jax.nn.relu(reduce(x)), stride)))
-    return jax.nn.relu(y + (shortcut[0](x, stride) if shortcut else x)).astype(reduce.kernel.dtype)
+def _run_bottleneck(layers: Sequence[Folded], maps: AnyMaps) -> FeatureMaps:
+    (reduce, spatial, expand, *shortcut), x = layers, laid_out(maps)
+    y = expand(spatial(reduce(x).relu()).relu())
+    return (y + (shortcut[0](x) if shortcut else x)).relu().astype(reduce.kernel.dtype)
 
 
 class Bottleneck(_Folding):
@@ -39,27 +38,23 @@ class Bottleneck(_Folding):
         outputs = EXPANSION * width
         shapes = [(inputs, width, 1, 1), (width, width, 3, stride), (width, outputs, 1, 1)]
         shapes += [(inputs, outputs, 1, stride)] * (stride > 1 or inputs != outputs)
-        super().__init__([ConvNorm(*shape, dtype, rngs) for shape in shapes], stride)
+        super().__init__([ConvNorm(*shape, dtype, rngs) for shape in shapes])
 
-    def __call__(self, x: ops.Maps) -> ops.Maps:
+    def __call__(self, x: AnyMaps) -> FeatureMaps:
         if self.folded_layers:
-            return blockwise(functools.partial(_run_bottleneck, self.stride), self.folded_layers, x)
-        reduce, spatial, expand, *shortcut = self.layers
-        y, norm = expand(*spatial(*reduce(x)))
-        if shortcut:
-            x, shortcut_norm = shortcut[0](x)
-            x = shortcut_norm(x)
-        return jax.nn.relu(norm(y) + x).astype(y.dtype)
+            return blockwise(_run_bottleneck, self.folded_layers, x)
+        (reduce, spatial, expand, *shortcut), x = self.layers, whole(x)
+        return join(*expand(*spatial(*reduce(x))), x, shortcut[0] if shortcut else None)
 
 
-def _rectified(x: ops.Maps, pools: bool) -> ops.Maps:
-    return jax.nn.relu(ops.max_pool(x) if pools and x.shape[1] > 1 else x)
+def _rectified(x: FeatureMaps, pools: bool) -> FeatureMaps:
+    return (x.max_pool() if pools and x.shape[1] > 1 else x).relu()
 
 
-def _run_block(stride: int, pools: bool, layers: Sequence[Folded], x: ops.Maps) -> ops.Maps:
-    x = layers[0](x, stride)
+def _run_block(pools: bool, layers: Sequence[Folded], maps: AnyMaps) -> FeatureMaps:
+    x = layers[0](maps)
     for layer in layers[1:]:
-        x = layer(ops.written(jax.nn.relu(x)))
+        x = layer(x.relu().map(ops.written))
     return _rectified(x, pools).astype(layers[0].kernel.dtype)
 
 
@@ -71,13 +66,13 @@ class Block(_Folding):
     ) -> None:
         strides = [stride] + [1] * (len(widths) - 2)
         shapes = zip(widths, widths[1:], strides, strict=False)
-        super().__init__([ConvNorm(a, b, 2 * step + 1, step, dtype, rngs) for a, b, step in shapes], stride)
+        super().__init__([ConvNorm(a, b, 2 * step + 1, step, dtype, rngs) for a, b, step in shapes])
         self.pools = pools
 
-    def __call__(self, x: ops.Maps) -> ops.Maps:
+    def __call__(self, x: AnyMaps) -> FeatureMaps:
         pools, norm = self.pools, None
         if self.folded_layers:
-            return blockwise(functools.partial(_run_block, self.stride, pools), self.folded_layers, x)
+            return blockwise(functools.partial(_run_block, pools), self.folded_layers, x)
         for layer in self.layers:
             x, norm = layer(x, norm)
         return blockwise(lambda norm, x: _rectified(norm(x), pools).astype(x.dtype), norm, x)
@@ -89,5 +84,5 @@ class Head(nnx.Module):
     def __init__(self, channels: int, classes: int, rngs: nnx.Rngs) -> None:
         self.linear = nnx.Linear(channels, classes, rngs=rngs)
 
-    def __call__(self, x: ops.Maps) -> Float[Array, "batch classes"]:
-        return self.linear(x.mean((1, 2), dtype=jnp.float32))
+    def __call__(self, x: AnyMaps) -> Float[Array, "batch classes"]:
+        return self.linear(whole(x).means())

@@ -1,10 +1,10 @@
 """ResNets of basic blocks, as in torchvision: ResNet-18 and ResNet-34 are two choices of `units`."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
@@ -12,39 +12,40 @@ from jaxtyping import Array, Float
 
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
-from jaxwir.nn.blocks import blockwise
+from jaxwir.nn.blocks import AnyMaps, as_array, blockwise, laid_out, measured, pack, whole
+from jaxwir.nn.feature_maps import FeatureMaps, Kernel
 from jaxwir.nn.layers import Affine, BatchNorm, Conv
 
 _STEM = 7
 
 
-def _stem_kernel(kernel: Float[Array, "7 7 3 n"]) -> Float[Array, "4 4 12 n"]:
-    """The stem's kernel over cells of 2x2 pixels, where it has stride 1 and enough channels to multiply well."""
+def _packed(kernel: Float[Array, "size size k n"], stride: int, dtype: DTypeLike, pixels: int | None) -> Kernel:
+    """On an accelerator, the stem convolves cells of 2x2 pixels: at stride 1, with enough channels to multiply well."""
+    if (len(kernel), stride) != (_STEM, 2) or ops.on_cpu():
+        return pack(kernel, dtype, pixels=pixels, stride=stride)
     padded = kernel.__array_namespace__().pad(kernel, ((1, 0), (1, 0), (0, 0), (0, 0)))
-    return padded.reshape(4, 2, 4, 6, -1).swapaxes(1, 2).reshape(4, 4, 12, -1)
+    return pack(
+        padded.reshape(4, 2, 4, 6, -1).swapaxes(1, 2).reshape(4, 4, 12, -1), dtype, pixels=pixels, padding=(2, 1)
+    )
 
 
-def _stem(kernel: Array, images: ops.Maps, dtype: DTypeLike) -> ops.Maps:
-    return ops.padded_conv(ops.to_cells(ops.even(images), 2), kernel, 1, (2, 1), dtype)
-
-
-def _pool(x: ops.Maps) -> ops.Maps:
-    """3x3 max pooling at stride 2, one axis at a time, and a ReLU, which makes it safe to pad with zeros."""
-    for axis in (1, 2):
-        size = x.shape[axis]
-        x = jnp.pad(x, [(1, 1) if a == axis else (0, 0) for a in range(4)])
-        x = functools.reduce(jnp.maximum, (jax.lax.slice_in_dim(x, tap, tap + size, 2, axis) for tap in range(3)))
-    return jax.nn.relu(x)
+def _conv(x: AnyMaps, kernel: Kernel) -> FeatureMaps:
+    return laid_out(x if x.shape[-1] == kernel.window.inputs else ops.to_cells(ops.even(as_array(x)), 2)).conv(kernel)
 
 
 class Folded(NamedTuple):
     """A convolution at inference, with its norm folded in."""
 
-    kernel: Array
+    kernel: Kernel
     bias: Array
 
-    def __call__(self, x: ops.Maps, stride: int = 1) -> ops.Maps:
-        return ops.rounded(ops.conv(x, self.kernel, stride, self.kernel.dtype), self.kernel.dtype) + self.bias
+    def __call__(self, x: AnyMaps) -> FeatureMaps:
+        return _conv(x, self.kernel).after_conv(self.kernel.dtype) + self.bias
+
+
+def _convolve(weights: tuple[Affine | None, Kernel], x: AnyMaps) -> FeatureMaps:
+    norm, kernel = weights
+    return _conv(norm(laid_out(x)).relu() if norm else x, kernel).astype(kernel.dtype)
 
 
 class ConvNorm(nnx.Module):
@@ -52,28 +53,24 @@ class ConvNorm(nnx.Module):
         self.conv = Conv(inputs, outputs, size, stride=stride, dtype=dtype, rngs=rngs)
         self.norm = BatchNorm(jnp.ones(outputs))
 
-    def __call__(self, x: ops.Maps, before: Affine | None = None) -> tuple[ops.Maps, Affine]:
+    def __call__(self, x: AnyMaps, before: Affine | None = None) -> tuple[FeatureMaps, Affine]:
         """The convolution of x, or of ReLU(before(x)), and the norm that is still to be applied to it."""
-        stride, dtype, kernel = self.conv.stride, self.conv.dtype, self.conv.kernel[...]
-
-        def work(weights: tuple[Affine | None, Array], x: ops.Maps) -> ops.Maps:
-            norm, kernel = weights
-            x = jax.nn.relu(norm(x)) if norm else x
-            y = _stem(kernel, x, dtype) if len(self.conv.kernel) == _STEM else ops.conv(x, kernel, stride, dtype)
-            return y.astype(dtype)
-
-        if len(kernel) == _STEM:
-            kernel = _stem_kernel(kernel)
-        elif x.size > kernel.size:  # on few pixels, transforming the kernel at every step costs more than it saves
-            kernel = ops.pack(kernel, stride)
-        y = blockwise(work, (before, kernel), x)
-        return y, self.norm.affine(y)
+        kernel = _packed(self.conv.kernel[...], self.conv.stride, self.conv.dtype, math.prod(x.shape[:3]))
+        y, sums, _ = measured(_convolve, (before, kernel), x)
+        return y, self.norm.affine(y, sums)
 
     def folded(self) -> Folded:
         norm, dtype = self.norm.fixed_affine(), self.conv.dtype
-        kernel = self.conv.kernel[...] * norm.scale
-        kernel = _stem_kernel(kernel) if len(kernel) == _STEM else ops.pack(kernel, self.conv.stride)
-        return Folded(kernel.astype(dtype), norm.shift.astype(jnp.float32 if ops.on_cpu() else dtype))
+        kernel = _packed(self.conv.kernel[...] * norm.scale, self.conv.stride, dtype, None)
+        return Folded(kernel, norm.shift.astype(jnp.float32 if ops.on_cpu() else dtype))
+
+
+def join(y: FeatureMaps, norm: Affine, x: AnyMaps, shortcut: ConvNorm | None) -> FeatureMaps:
+    """The end of a residual unit in training: ReLU(norm(y) + x), with x through the shortcut's layer, if any."""
+    if shortcut is None:
+        return (norm(y) + whole(x)).relu().astype(y.dtype)
+    x, shortcut_norm = shortcut(x)
+    return (norm(y) + shortcut_norm(x)).relu().astype(y.dtype)
 
 
 class Unit(nnx.Module):
@@ -85,28 +82,31 @@ class Unit(nnx.Module):
         self.second = ConvNorm(outputs, outputs, 3, 1, dtype, rngs)
         self.shortcut = ConvNorm(inputs, outputs, 1, stride, dtype, rngs) if stride == 2 else None
 
-    def __call__(self, x: ops.Maps) -> ops.Maps:
-        y, norm = self.second(*self.first(x))
-        if self.shortcut is not None:
-            x, shortcut_norm = self.shortcut(x)
-            x = shortcut_norm(x)
-        return jax.nn.relu(norm(y) + x).astype(y.dtype)
+    def __call__(self, x: FeatureMaps) -> FeatureMaps:
+        return join(*self.second(*self.first(x)), x, self.shortcut)
 
     def folded(self) -> list[Folded]:
         return [layer.folded() for layer in (self.first, self.second, self.shortcut) if layer is not None]
 
 
-def _run_stem(stem: Folded, images: ops.Maps) -> ops.Maps:
-    dtype = stem.kernel.dtype
-    return _pool(ops.rounded(_stem(stem.kernel, images, dtype), dtype) + stem.bias).astype(dtype)
+def _run_stem(stem: Folded, images: ops.Maps) -> FeatureMaps:
+    return stem(images).rectified_pool().astype(stem.kernel.dtype)
 
 
-def _run_level(units: Sequence[list[Folded]], x: ops.Maps) -> ops.Maps:
-    dtype = x.dtype
-    for first, second, *shortcut in units:
-        y = second(jax.nn.relu(first(x, 2 if shortcut else 1)))
-        x = ops.written(jax.nn.relu(y + (shortcut[0](x, 2) if shortcut else x)))
-    return x.astype(dtype)
+def _enter_level(unit: list[Folded], x: FeatureMaps) -> tuple[FeatureMaps, FeatureMaps]:
+    first, _, *shortcut = unit
+    return first(x).relu().astype(x.dtype), shortcut[0](x).astype(x.dtype) if shortcut else x
+
+
+def _finish_level(units: Sequence[list[Folded]], h: FeatureMaps, x: FeatureMaps) -> FeatureMaps:
+    for index, (first, second, *_) in enumerate(units):
+        x = (second(first(x).relu() if index else h) + x).relu().map(ops.written)
+    return x.astype(h.dtype)
+
+
+def _run_level(units: Sequence[list[Folded]], x: FeatureMaps) -> FeatureMaps:
+    """In two loops, since the halved maps fit the cache in larger blocks."""
+    return blockwise(_finish_level, units, *blockwise(_enter_level, units[0], x))
 
 
 class Trunk(nnx.Module):
@@ -133,15 +133,15 @@ class Trunk(nnx.Module):
         """Replace the trainable units by their inference form, so that no call has to fold them."""
         self.folded_layers, self.levels = nnx.data(self._fold()), nnx.List([])
 
-    def __call__(self, images: ops.Maps) -> list[ops.Maps]:
+    def __call__(self, images: ops.Maps) -> list[FeatureMaps]:
         """The maps at the end of each level."""
         steps: list[Callable]
         if self.stem.norm.use_running_average:
             stem, *levels = self.folded_layers or self._fold()
-            x, steps = blockwise(_run_stem, stem, images), [functools.partial(blockwise, _run_level, u) for u in levels]
+            x, steps = blockwise(_run_stem, stem, images), [functools.partial(_run_level, u) for u in levels]
         else:
             y, norm = self.stem(images)
-            x = blockwise(lambda norm, y: _pool(norm(y)).astype(y.dtype), norm, y)
+            x = blockwise(lambda norm, y: norm(y).rectified_pool().astype(y.dtype), norm, y)
             steps = [nnx.Sequential(*level) for level in self.levels]
         return [x := step(x) for step in steps]
 
@@ -165,4 +165,4 @@ class ResNet(nnx.Module):
         self.trunk.freeze()
 
     def __call__(self, images: ops.Maps) -> Float[Array, "batch classes"]:
-        return self.head(self.trunk(images)[-1].mean((1, 2), dtype=jnp.float32))
+        return self.head(self.trunk(images)[-1].means())

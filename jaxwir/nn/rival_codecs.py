@@ -63,7 +63,7 @@ class Grid(nnx.Module):
         return x.reshape(len(x), -1)[:, : self.values]
 
     def unflatten(self, values: Values) -> ops.Maps:
-        return ops.with_channels(values, self.side**2 * self.channels).reshape(len(values), self.side, self.side, -1)
+        return ops.resized(values, self.side**2 * self.channels).reshape(len(values), self.side, self.side, -1)
 
 
 class BottleNetEncoder(nnx.Module):

@@ -3,6 +3,7 @@
 An image is cut into square cells, and each cell x is measured as y = Φx. No layer has a bias.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +17,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, UInt
 
 from jaxwir.nn import ops, tiles
-from jaxwir.nn.blocks import blockwise
+from jaxwir.nn.blocks import blockwise, laid_out, pack
+from jaxwir.nn.feature_maps import Kernel
 
 Measurements = Float[Array, "batch rows columns measurements"]
 Sent = Bool[Array, "batch rows columns"]
@@ -96,20 +98,25 @@ _PAIRS = np.fromfunction(lambda a, i, b, t: a + t == 2 * i + b, (2, 2, 2, 3)).as
 
 
 def _paired(kernels: Float[Array, "stages 3 3 k n"]) -> Float[Array, "stages 2 2 4k 4n"]:
-    """The same unpadded convolutions over cells of 2x2 pixels. Few channels leave matrix units idle; this has 4x."""
+    """The same unpadded convolutions over cells of 2x2 pixels, whose channels fill an accelerator's matrix units."""
     stages, _, _, inputs, outputs = kernels.shape
     table = np.einsum("aibt,cjdu->ijbdactu", _PAIRS, _PAIRS)
     paired = jnp.einsum("ijbdactu,stukn->sijbdkacn", table, kernels, precision="highest")
     return paired.reshape(stages, 2, 2, 4 * inputs, 4 * outputs)
 
 
-def _correction(x: ops.Maps, kernels: Sequence[Array], dtype: DTypeLike) -> ops.Maps:
+def _packed(kernels: Float[Array, "stages 3 3 k n"], dtype: DTypeLike, pixels: int) -> Kernel:
+    packed = functools.partial(pack, dtype=dtype, pixels=pixels, padding=(0, 0))
+    return jax.vmap(packed)(kernels if ops.on_cpu() else _paired(kernels))
+
+
+def _correction(x: ops.Maps, kernels: Sequence[Kernel]) -> ops.Maps:
     """Unpadded 3x3 convolutions with ReLUs between, each of which takes a pixel off every edge."""
     height, width = (side - 2 * len(kernels) for side in x.shape[1:3])
-    h = ops.to_cells(ops.even(x), 2)
+    h = laid_out(x if ops.on_cpu() else ops.to_cells(ops.even(x), 2))
     for index, kernel in enumerate(kernels):
-        h = ops.padded_conv(jax.nn.relu(ops.rounded(h, dtype)) if index else h, kernel, 1, (0, 0), dtype)
-    return _CORRECTION * ops.from_cells(h, 2)[:, :height, :width]
+        h = (h.after_conv(kernel.dtype).relu() if index else h).conv(kernel)
+    return _CORRECTION * (h.array() if ops.on_cpu() else ops.from_cells(h.array(), 2)[:, :height, :width])
 
 
 class Reconstructor(nnx.Module):
@@ -144,14 +151,14 @@ class Reconstructor(nnx.Module):
             def live(x: ops.Maps, sent: Array) -> ops.Maps:
                 return x * sent.repeat(cell, 1).repeat(cell, 2)
 
-            def stage(x: ops.Maps, kernels: list[Array]) -> tuple[ops.Maps, None]:
+            def stage(x: ops.Maps, kernels: list[Kernel]) -> tuple[ops.Maps, None]:
                 def denoise(x: ops.Maps, y: Measurements, sent: Array) -> tuple[ops.Maps, ops.Maps]:
-                    x = live(x[:, 3:-3, 3:-3] + _correction(x, kernels[:3], dtype), sent)
+                    x = live(x[:, 3:-3, 3:-3] + _correction(x, kernels[:3]), sent)
                     error = ops.from_cells((y - ops.to_cells(x, cell) @ forward) @ inverse, cell)
                     return x + error, error
 
                 def refine(error: ops.Maps, x: ops.Maps, sent: Array) -> ops.Maps:
-                    return x + live(_correction(error, kernels[3:], dtype), sent)
+                    return x + live(_correction(error, kernels[3:]), sent)
 
                 x, error = apply(denoise, 3, x, y, sent)
                 return apply(refine, 2, error, x, sent), None
@@ -159,7 +166,8 @@ class Reconstructor(nnx.Module):
             return lax.scan(stage, x, kernels)[0]
 
         denoise = self.denoise_in_kernel, self.denoise_kernel, self.denoise_out_kernel
-        kernels = [_paired(kernel[...]) for kernel in (*denoise, self.residual_in_kernel, self.residual_out_kernel)]
+        every = *denoise, self.residual_in_kernel, self.residual_out_kernel
+        kernels = [_packed(kernel[...], dtype, sent.size * cell**2) for kernel in every]
         return blockwise(work, (sampler.matrices(), kernels), sampler.invert(y), y, sent[..., None].astype(y.dtype))
 
 

@@ -8,6 +8,7 @@ changes nothing: its weights start at zero and get zero gradient, except at a un
 which later units read as live channels. A mask cuts the gradient there.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,13 +17,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxwir.nn import ops
-from jaxwir.nn.blocks import KEPT, blockwise, keep
-from jaxwir.nn.layers import Affine, BatchNorm
+from jaxwir.nn.blocks import KEPT, AnyMaps, blockwise, keep, laid_out, measured, pack, scan, whole
+from jaxwir.nn.feature_maps import FeatureMaps, Kernel
+from jaxwir.nn.layers import Affine, BatchNorm, power_sums
 
 EXPANSION = 4
 _WIDE = 64
@@ -69,29 +70,46 @@ class Gate(NamedTuple):
         return jax.nn.sigmoid(jax.nn.relu(pooled @ self.squeeze + self.squeeze_bias) @ self.excite + self.excite_bias)
 
 
-def _add_branch(x: ops.Maps, branch: ops.Maps, stride: int) -> ops.Maps:
-    shortcut = ops.halve(x) if stride == 2 else x
-    return (ops.with_channels(shortcut, branch.shape[-1]) + branch).astype(x.dtype)
+def _shortcut(x: FeatureMaps, stride: int, channels: int) -> FeatureMaps:
+    return (x.halve().astype(x.dtype) if stride == 2 else x).with_channels(channels)
+
+
+@jax.custom_vjp
+def _add_branch(x: FeatureMaps, branch: FeatureMaps, gated: Affine) -> FeatureMaps:
+    """Its backward pass reads the wide gradient as it comes, and never writes it out in float32."""
+    return (gated(branch) + x).astype(x.dtype)
+
+
+def _add_branch_backward(saved: tuple[FeatureMaps, Array], grad: FeatureMaps) -> tuple:
+    branch, scale = saved
+    return grad, grad * scale, Affine(grad.sums(per_image=True, times=branch), grad.sums(per_image=True))
+
+
+_add_branch.defvjp(
+    lambda x, branch, gated: (_add_branch(x, branch, gated), (branch, gated.scale)), _add_branch_backward
+)
 
 
 class FoldedUnit(NamedTuple):
     """One unit at inference, with all four norms folded into its convolutions."""
 
-    reduce: Array
+    reduce: Kernel
     reduce_bias: Array
-    spatial: Array
+    spatial: Kernel
     spatial_bias: Array
-    expand: Array
+    expand: Kernel
     expand_bias: Array
     gate: Gate | None
 
-    def __call__(self, x: ops.Maps, stride: int) -> ops.Maps:
+    @jax.jit  # so that units of one shape are traced once
+    def __call__(self, maps: AnyMaps) -> FeatureMaps:
         dtype = self.reduce.dtype
-        x = ops.with_channels(x, len(self.reduce)).astype(dtype)
-        h = jax.nn.relu(ops.matmul(x, self.reduce, dtype) + self.reduce_bias)
-        h = jax.nn.relu(ops.conv(h, self.spatial, stride, dtype) + self.spatial_bias)
-        factor = self.gate(ops.pool(h, dtype))[:, None, None] if self.gate else 1
-        return _add_branch(x, (ops.matmul(h, self.expand, dtype) + self.expand_bias) * factor, stride)
+        x = laid_out(maps).with_channels(self.reduce.window.inputs).astype(dtype)
+        h = (x.conv(self.reduce) + self.reduce_bias).relu()
+        h = (h.conv(self.spatial) + self.spatial_bias).relu().astype(dtype).map(ops.written)
+        branch = h.conv(self.expand) + self.expand_bias
+        branch = branch * self.gate(h.means()) if self.gate else branch
+        return (_shortcut(x, self.spatial.window.stride, branch.shape[-1]) + branch).astype(dtype).map(ops.written)
 
 
 class Units(nnx.Module):
@@ -130,7 +148,7 @@ class Units(nnx.Module):
             self.excite, self.excite_bias = excite, nnx.Param(jnp.zeros(written.shape))
         self.norm1, self.norm2, self.norm3, self.norm4 = (BatchNorm(live) for live in (read, inner, inner, written))
 
-    def _train_one(self, x: ops.Maps, written: Array) -> ops.Maps:
+    def _train_one(self, x: FeatureMaps, written: Array) -> FeatureMaps:
         """One unit on batch statistics; `self` holds that unit's weights alone.
 
         The wide maps dominate memory traffic, so no norm touches them. The first is folded into
@@ -139,52 +157,54 @@ class Units(nnx.Module):
         """
         dtype, stride = self.dtype, self.stride
 
-        def reduce(weights: tuple[Array, Array], x: ops.Maps) -> ops.Maps:
+        def reduce(weights: tuple[Kernel, Array], x: FeatureMaps) -> FeatureMaps:
             kernel, bias = weights
-            return (ops.matmul(x, kernel, dtype) + bias).astype(dtype)
+            return (x.conv(kernel) + bias).astype(dtype)
 
-        def convolve(weights: tuple[Affine, Array], h: ops.Maps) -> ops.Maps:
+        def convolve(weights: tuple[Affine, Kernel], h: FeatureMaps) -> FeatureMaps:
             norm, kernel = weights
-            return ops.conv(jax.nn.relu(norm(h)), kernel, stride, dtype).astype(dtype)
+            return norm(h).relu().conv(kernel).astype(dtype)
 
-        def measure(norm: Affine, h: ops.Maps) -> tuple[Array, Array]:
-            h = jax.nn.relu(norm(h)).reshape(len(h), -1, h.shape[-1])
-            return h.mean(1), ops.gram(h, dtype) / h.shape[1]
+        def rectify(norm: Affine, h: FeatureMaps) -> tuple[FeatureMaps, Array, Array]:
+            h = norm(h).relu().astype(dtype)
+            return h, h.means(), h.gram(dtype)[None]
 
-        def expand(weights: tuple[Affine, Array], h: ops.Maps, x: ops.Maps, gated: Affine) -> ops.Maps:
-            norm, kernel = weights
-            return _add_branch(x, gated(ops.matmul(jax.nn.relu(norm(h)), kernel, dtype)), stride)
+        def expand(kernel: Kernel, h: FeatureMaps, x: FeatureMaps, gated: Affine) -> FeatureMaps:
+            return _add_branch(_shortcut(x, stride, len(written)), h.conv(kernel), gated)
 
-        x = keep(x)
-        norm1, kernel = self.norm1.affine(x), self.reduce_kernel[...]
-        h = keep(blockwise(reduce, (norm1.scale[:, None] * kernel, norm1.shift @ kernel), x))
-        h = keep(blockwise(convolve, (self.norm2.affine(h), ops.pack(self.spatial_kernel[...], stride)), h))
-        norm3, kernel = self.norm3.affine(h), self.expand_kernel[...]
-        pooled, gram = blockwise(measure, norm3, h)
+        (x, sums), packed = power_sums(keep(x)), functools.partial(pack, dtype=dtype, pixels=x.pixels)
+        norm1, kernel = self.norm1.affine(x, sums), self.reduce_kernel[...]
+        folded = packed((norm1.scale[:, None] * kernel)[None, None]), norm1.shift @ kernel
+        h, sums, x = measured(reduce, folded, x, hands_on=True)
+        h, sums, _ = measured(
+            convolve, (self.norm2.affine(h, sums), packed(self.spatial_kernel[...], stride=stride)), h
+        )
+        (h, pooled, gram), kernel = blockwise(rectify, self.norm3.affine(h, sums), h), self.expand_kernel[...]
         pooled = jnp.matmul(keep(pooled), kernel, precision="highest")
-        mean_square = (jnp.matmul(keep(gram.mean(0)), kernel, precision="highest") * kernel).sum(0)
-        norm4 = self.norm4.observe(pooled.mean(0), mean_square, h.size // h.shape[-1])
+        mean_square = (jnp.matmul(keep(gram.sum(0) / h.pixels), kernel, precision="highest") * kernel).sum(0)
+        norm4 = self.norm4.observe(pooled.mean(0), mean_square, h.pixels)
         if self.gated:
             gate = Gate(self.squeeze[...], self.squeeze_bias[...], self.excite[...], self.excite_bias[...])
-            factor = (written * gate(written * norm4(pooled)))[:, None, None]
+            factor = written * gate(written * norm4(pooled))
         else:
-            factor = jnp.broadcast_to(written, pooled.shape)[:, None, None]
-        return blockwise(expand, (norm3, kernel), h, x, Affine(factor * norm4.scale, factor * norm4.shift))
+            factor = jnp.broadcast_to(written, pooled.shape)
+        gated = Affine(factor * norm4.scale, factor * norm4.shift)
+        return blockwise(expand, packed(kernel[None, None]), keep(h), x, gated)
 
-    def __call__(self, x: ops.Maps, start: int, stop: int) -> ops.Maps:
+    def __call__(self, maps: AnyMaps, start: int, stop: int) -> FeatureMaps:
         """Train units `start` to `stop - 1` of this stack: run them, and update their statistics."""
         graph, params, stats = nnx.graphdef(self), nnx.state(self, nnx.Param), nnx.state(self, nnx.BatchStat)
         written = _live([s.outputs for s in self.shapes], self.expand_kernel.shape[-1])
 
-        def one(x: ops.Maps, own: tuple) -> tuple[ops.Maps, nnx.State]:
+        def one(x: FeatureMaps, own: tuple) -> tuple[FeatureMaps, nnx.State]:
             params, stats, written = own
             unit = nnx.merge(graph, params, stats, copy=True)
             return unit._train_one(x, written), nnx.state(unit, nnx.BatchStat)
 
         body = jax.checkpoint(one, prevent_cse=False, policy=KEPT)
-        x = ops.with_channels(x, self.reduce_kernel.shape[1]).astype(self.dtype)
+        x = whole(maps).astype(self.dtype).with_channels(self.reduce_kernel.shape[1])
         if stop - start > 1:
-            x, updated = lax.scan(body, x, jax.tree.map(lambda leaf: leaf[start:stop], (params, stats, written)))
+            x, updated = scan(body, x, jax.tree.map(lambda leaf: leaf[start:stop], (params, stats, written)))
         else:  # a lone unit may change the maps' shape, which a scan forbids
             x, updated = body(x, jax.tree.map(lambda leaf: leaf[start], (params, stats, written)))
         nnx.update(self, jax.tree.map(lambda old, new: jnp.asarray(old).at[start:stop].set(new), stats, updated))
@@ -193,11 +213,11 @@ class Units(nnx.Module):
     def folded(self) -> list[FoldedUnit]:
         """The same units for inference. Weights held as NumPy arrays are folded in NumPy, with no compiling."""
         norms = [norm.fixed_affine() for norm in (self.norm1, self.norm2, self.norm3, self.norm4)]
-        units = []
+        units, packed = [], functools.partial(pack, dtype=self.dtype, pixels=None)
+        lanes = 4 if ops.on_cpu() else 8  # less padding would cost more in compiling than it saves
         for i, shape in enumerate(self.shapes):
-            # Nothing is scanned here, so the maps need only fill vector registers.
             read, written = (slice(round_up(channels, 16)) for channels in (shape.inputs, shape.outputs))
-            inner = slice(round_up(shape.width, 8))
+            inner = slice(round_up(shape.width, lanes))
             norm1, norm2, norm3, norm4 = (Affine(norm.scale[i], norm.shift[i]) for norm in norms)
             reduce = (self.reduce_kernel[i] * norm2.scale)[:, inner]
             spatial = (self.spatial_kernel[i] * norm3.scale)[:, :, inner, inner]
@@ -210,11 +230,11 @@ class Units(nnx.Module):
                 )
             units.append(
                 FoldedUnit(
-                    reduce=(norm1.scale[:, None] * reduce)[read].astype(self.dtype),
+                    reduce=packed((norm1.scale[:, None] * reduce)[None, None, read]),
                     reduce_bias=norm1.shift @ reduce + norm2.shift[inner],
-                    spatial=ops.pack(spatial, self.stride).astype(self.dtype),
+                    spatial=packed(spatial, stride=self.stride),
                     spatial_bias=norm3.shift[inner],
-                    expand=expand[:, written].astype(self.dtype),
+                    expand=packed(expand[None, None, :, written]),
                     expand_bias=norm4.shift[written],
                     gate=gate,
                 )

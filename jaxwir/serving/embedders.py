@@ -3,7 +3,6 @@
 import os
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
@@ -48,7 +47,7 @@ class _Pretrained(nnx.Module):
         self.trunk = trunk
 
     def device_half(self, images: Images) -> Features:
-        return self.trunk(pretrained.standardise(images))[-1].mean((1, 2), dtype=jnp.float32)
+        return self.trunk(pretrained.standardise(images))[-1].means()
 
 
 def _pretrained(source: str) -> Halves:

@@ -1,6 +1,7 @@
 """A command line: its words to a verb, and any mistake to one line."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -74,6 +75,7 @@ class Program:
         return argparse.Namespace(**vars(self._parser.parse_args(rest)), fields=fields)
 
     def run(self, argv: Sequence[str] | None) -> int:
+        gc.set_threshold(100_000)  # importing and tracing make millions of objects, and collecting took a tenth of that
         sys.unraisablehook = _unless_a_late_read
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal cannot show

@@ -1,0 +1,132 @@
+"""The layout of feature maps on a CPU: blocks of a few images, each a matrix with a row for each channel.
+
+Every loop then runs along the pixels, so any number of channels fills the vector registers, and none of a
+convolution's three products needs a transpose. Convolutions, pooling and `array` take one block; see
+`blocks.blockwise`.
+"""
+
+import dataclasses
+import functools
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from jaxwir.nn import ops, phases, planar_conv
+from jaxwir.nn.feature_maps import FeatureMaps, Kernel, pooled_counts
+from jaxwir.nn.phases import ACROSS, DOWN, Grid, Phases, Rows
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _gram(x: Rows, dtype: DTypeLike) -> Array:
+    return ops.product(x, x, dtype, transposed=True)
+
+
+_gram.defvjp(
+    lambda x, dtype: (_gram(x, dtype), x),
+    lambda dtype, x, grad: (ops.cast(ops.product(ops.row_major(grad + grad.T), x, dtype), x.dtype),),
+)
+
+
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["data"], meta_fields=["grid"])
+@dataclasses.dataclass(frozen=True)
+class Planar(FeatureMaps):
+    data: Float[Array, "*blocks channels pixels"]
+    grid: Grid
+
+    pack = staticmethod(planar_conv.pack)
+
+    @classmethod
+    def of(cls, x: ops.Maps) -> Self:
+        """As one block."""
+        return cls(*phases.split(x))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        *blocks, channels, _ = self.data.shape
+        return math.prod(blocks) * self.grid.images, self.grid.height, self.grid.width, channels
+
+    def array(self) -> ops.Maps:
+        return phases.merge(self.data, self.grid)
+
+    def _by_image(self, x: Array) -> Float[Array, "*blocks channels 4 images tiles"]:
+        return x.reshape(*x.shape[:-1], 4, self.grid.images, -1)
+
+    def in_blocks_of(self, images: int) -> Self:
+        if images == self.grid.images:
+            return self
+        x = jnp.moveaxis(self._by_image(self.data), -2, 1)
+        x = jnp.moveaxis(x.reshape(-1, images, *x.shape[2:]), 1, -2)
+        return type(self)(x.reshape(*x.shape[:2], -1), self.grid._replace(images=images))
+
+    def _exact(self) -> Array:
+        return ops.cast(self.data, jnp.float32)
+
+    def inside(self) -> Self:
+        return self.map(self.grid.masked)
+
+    def _grouped(self, values: Any) -> Float[Array, "*blocks channels groups"]:
+        *blocks, channels, _ = self.data.shape
+        if np.ndim(values) == 2:
+            return values.reshape(*blocks, self.grid.images, channels).mT
+        return jnp.broadcast_to(values, (*blocks, channels))[..., None]
+
+    def __add__(self, other: Any) -> Self:
+        if isinstance(other, Planar):
+            return type(self)(self._exact() + other.in_blocks_of(self.grid.images)._exact(), self.grid)
+        return type(self)(phases.shifted(self._exact(), self._grouped(other)), self.grid)
+
+    def __mul__(self, scale: Any) -> Self:
+        return type(self)(phases.scaled(self.data, self._grouped(scale)), self.grid)
+
+    def sums(self, *, per_image: bool, times: Self | None = None) -> Array:
+        factors = [x.inside().data for x in (self, times) if x]
+        sums = phases.summed(self.grid.images if per_image else 1, *factors).mT.reshape(-1, self.shape[-1])
+        return sums if per_image else sums.sum(0)
+
+    def gram(self, dtype: DTypeLike) -> Array:
+        return _gram(self.inside().data, dtype)
+
+    def _phases(self) -> Phases:
+        return ops.written(self.astype(jnp.float32).inside().data).reshape(-1, 2, 2, self.grid.tiles)
+
+    def _sampled(self, x: Array, height: int, width: int, stride: int = 2) -> Self:
+        return type(self)(*phases.sampled(x.reshape(len(x), -1), self.grid, height, width, stride))
+
+    def conv(self, kernel: Kernel) -> Self:
+        window, grid = kernel.window, self.grid
+        y = planar_conv.conv((self.inside() if window.size > 1 else self).data, grid, kernel)
+        height, width = window.outputs(grid.height), window.outputs(grid.width)
+        if window.stride > 1:
+            return self._sampled(y, height, width, window.stride)
+        return type(self)(y, grid._replace(height=height, width=width))
+
+    def max_pool(self) -> Self:
+        return self._sampled(phases.largest(self._exact()), self.grid.height // 2, self.grid.width // 2)
+
+    def rectified_pool(self) -> Self:
+        x = self._phases()
+        for axis in (ACROSS, DOWN):
+            reads = (self.grid.read(x, axis, offset) for offset in (-1, 0, 1))
+            x = jnp.expand_dims(ops.written(functools.reduce(jnp.maximum, reads)), axis)
+        return self._sampled(x, -(-self.grid.height // 2), -(-self.grid.width // 2)).relu()
+
+    def halve(self) -> Self:
+        counts = pooled_counts(self.grid.height, self.grid.width)
+        sums = self._sampled(phases.total(self.inside().data), *counts.shape)
+        _, row, column = sums.grid.places() * sums.grid.inside()
+        return sums.map(lambda x: x * (1 / counts[row, column]))
+
+    def with_channels(self, channels: int) -> Self:
+        return (
+            self
+            if channels == self.shape[-1]
+            else self.astype(jnp.float32).map(lambda x: ops.resized(x, channels, -2)).astype(self.dtype)
+        )
+
+    def after_conv(self, dtype: DTypeLike) -> Self:
+        return self
