@@ -24,6 +24,8 @@ _XLA_FLAGS = {
     # Unrolling short channel loops makes LLVM vectorise the wrong loop, at a third of the speed.
     "xla_backend_extra_options": "xla_cpu_disable_loop_unrolling=1",
     "xla_cpu_prefer_vector_width": "512",
+    # The devices have a core each, so no operations could run side by side. This order reuses cached memory sooner.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     # XLA aborts when one CPU device waits 40 s for another, as after a laptop's sleep.
     "xla_cpu_collective_call_warn_stuck_timeout_seconds": "600",
     "xla_cpu_collective_call_terminate_timeout_seconds": "1000000",
