@@ -28,6 +28,12 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu" and not _AS_DEFINED.value
 
 
+def shapes_of(function: Callable[[], PyTree]) -> PyTree:
+    """`jax.eval_shape`, in the form that is quickest to trace."""
+    with as_defined():
+        return jax.eval_shape(function)
+
+
 def to_bits(tree: PyTree) -> PyTree:
     """bfloat16 arrays as uint16. To move bfloat16 about, XLA's CPU backend converts all of it, and back."""
     return jax.tree.map(lambda x: lax.bitcast_convert_type(x, jnp.uint16) if x.dtype == jnp.bfloat16 else x, tree)
@@ -49,7 +55,7 @@ def written(x: Array) -> Array:
 written.defjvp(lambda xs, tangents: (written(*xs), tangents[0]))
 
 
-@jax.jit
+@functools.partial(jax.jit, inline=True)
 def _nearest_bfloat16(x: Array) -> Array:
     """Ties go away from zero. XLA's own rounding also guards NaNs that no CPU makes, which halves a loop's speed."""
     bits = lax.bitcast_convert_type(x, jnp.uint32) + np.uint32(0x8000)
@@ -59,12 +65,13 @@ def _nearest_bfloat16(x: Array) -> Array:
 _narrow, _widen = jax.custom_vjp(_nearest_bfloat16), jax.custom_vjp(lambda x: x.astype(jnp.float32))
 _narrow.defvjp(lambda x: (_narrow(x), None), lambda _, grad: (_widen(grad),))
 _widen.defvjp(lambda x: (_widen(x), None), lambda _, grad: (_narrow(grad),))
+_SINGLE, _HALF = np.dtype(jnp.float32), np.dtype(jnp.bfloat16)
+_QUICK_CASTS = {(_SINGLE, _HALF): _narrow, (_HALF, _SINGLE): _widen}
 
 
 def cast(x: Any, dtype: DTypeLike) -> Any:
     """`x.astype(dtype)`, with a CPU's quicker rounding in both passes. NumPy arrays stay NumPy arrays."""
-    change = jnp.dtype(x.dtype).name, jnp.dtype(dtype).name
-    quick = {("float32", "bfloat16"): _narrow, ("bfloat16", "float32"): _widen}.get(change)
+    quick = _QUICK_CASTS.get((x.dtype, np.dtype(dtype)))
     return quick(x) if quick and on_cpu() and not isinstance(x, np.ndarray) else x.astype(dtype)
 
 

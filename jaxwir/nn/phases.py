@@ -154,6 +154,7 @@ def _spread(x: Groups, pixels: int) -> Rows:
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+@functools.partial(jax.jit, static_argnums=0)  # so that each shape is traced once
 def summed(groups: int, *factors: Rows) -> Groups:
     """Each group's sum of a product. The loop that multiplies also adds the phases, and so writes only a quarter."""
     terms = [functools.reduce(jnp.multiply, each) for each in zip(*map(_each_phase, factors), strict=True)]

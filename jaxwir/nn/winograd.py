@@ -3,8 +3,10 @@
 With d a 4x4 patch of the input and g a filter, the 2x2 output is Aᵀ[(G g Gᵀ) ⊙ (Bᵀ d B)]A.
 """
 
+import functools
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
@@ -32,6 +34,7 @@ def _rounded(parts: Sequence[Array], channels: int, dtype: DTypeLike) -> Tiles:
     return ops.written(ops.from_bits(stacked.reshape(16, channels, -1)))
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def input_tiles(x: Phases, grid: Grid, before: int, dtype: DTypeLike) -> Tiles:
     """Bᵀ d B for each patch d, which starts this many pixels before its tile."""
 
@@ -53,6 +56,7 @@ def output_tiles(x: Phases, dtype: DTypeLike) -> Tiles:
     return _rounded(spread(half[:, :, 0], half[:, :, 1]), len(x), dtype)
 
 
+@jax.jit
 def untile(tiles: Tiles) -> Float[Array, "channels pixels"]:
     """Aᵀ m A for each tile m."""
 

@@ -15,6 +15,7 @@ from jaxwir.config import Settings
 from jaxwir.data.batches import Augment
 from jaxwir.data.dataset import Dataset
 from jaxwir.errors import JaxwirError
+from jaxwir.nn import ops
 from jaxwir.nn.layers import Standardise
 from jaxwir.optimizers import Recipe
 from jaxwir.steps import Stage
@@ -85,7 +86,7 @@ class Assembly:
         return backbone.front(jnp.zeros((_PROBE_BATCH, side, side, 3)), cut)
 
     def feature_shape(self, cut: int) -> tuple[int, ...]:
-        return jax.eval_shape(lambda: self.features(self.backbone(nnx.Rngs(0)), cut)).shape[1:]
+        return ops.shapes_of(lambda: self.features(self.backbone(nnx.Rngs(0)), cut)).shape[1:]
 
     def check_backbone(self) -> tuple[int, ...]:
         """The shape of one image's features at the cut, once both halves have been tried."""
@@ -98,7 +99,7 @@ class Assembly:
             return features
 
         with plugins.blamed_on(name):
-            return jax.eval_shape(probe).shape[1:]
+            return ops.shapes_of(probe).shape[1:]
 
     def check_codec(self, shape: tuple[int, ...]) -> None:
         name = f"the codec {self.settings['codec']['name']}"
@@ -110,7 +111,7 @@ class Assembly:
             pure.expect(f"the decoder of {name}", decoder(values), features.shape)
 
         with plugins.blamed_on(name):
-            jax.eval_shape(probe)
+            ops.shapes_of(probe)
 
     def check(self) -> None:
         link(self.settings["channel"])

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from numpy.typing import ArrayLike
@@ -14,6 +13,7 @@ from jaxwir.config import Settings
 from jaxwir.data.batches import Augment
 from jaxwir.data.dataset import Dataset
 from jaxwir.errors import JaxwirError
+from jaxwir.nn import ops
 from jaxwir.nn.layers import Standardise
 from jaxwir.optimizers import Recipe
 from jaxwir.steps import Stage
@@ -49,7 +49,7 @@ class Assembly:
             pure.expect(what, features, (_PROBE_BATCH, self.settings["features"]))
 
         with plugins.blamed_on(what):
-            jax.eval_shape(probe)
+            ops.shapes_of(probe)
 
     def builder(self, mean: ArrayLike = (0, 0, 0), std: ArrayLike = (1, 1, 1)) -> Callable[[], Retriever]:
         def build() -> Retriever:

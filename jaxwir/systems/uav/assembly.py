@@ -14,7 +14,7 @@ from jaxwir.config import Settings
 from jaxwir.data.batches import Augment
 from jaxwir.data.dataset import Dataset
 from jaxwir.errors import JaxwirError
-from jaxwir.nn import pretrained, sensing
+from jaxwir.nn import ops, pretrained, sensing
 from jaxwir.nn.policy import Policy
 from jaxwir.nn.pretrained import standardise
 from jaxwir.nn.resnet import ResNet
@@ -98,7 +98,7 @@ class Assembly:
                 ones = jnp.ones((_PROBE_BATCH, 1, 2))
                 pure.expect(reward, objective.reward(ones, ones, **dict(objective.reward_options)), ones.shape)
 
-        jax.eval_shape(probe)
+        ops.shapes_of(probe)
 
     def first_weights(self, data: Dataset) -> pure.Weights:
         """Random or pretrained networks, and sampling kernels pre-trained on an even sample of the training images."""
