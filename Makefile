@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint benchmark
+.PHONY: run test lint benchmark gpu-results
 
 run: .venv/base
 	$(BIN)/python -m jaxwir.main --config=configs/e2e.py $(ARGS)
@@ -19,6 +19,13 @@ lint: .venv/test
 
 benchmark: .venv/test
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+gpu-results: .venv/cuda
+	$(BIN)/python benchmarks/gpu_results.py $(ARGS)
+
+.venv/cuda: .venv/base
+	$(BIN)/python -m pip install --quiet --editable ".[peer,cuda]"
+	touch $@
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,7 +1,7 @@
 """The channel cases: noise, fading, estimation and equalising, beside Sionna."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -9,10 +9,9 @@ import torch
 
 from benchmarks import channel_twin as twin
 from benchmarks import peer
-from benchmarks.timing import Result, Work, race
+from benchmarks.timing import Cases, Options, Result, Work, race
 from jaxwir import channels, devices, sweep
 
-CASES = ("channel",)
 SYMBOLS, PILOTS, SNR_DB = 128, 8, 10.0
 SIZES = {"cpu": ((10_000, 10), (64, 200)), "accelerator": ((100_000, 10), (512, 200)), "tiny": ((8, 1),)}
 """Images in a call, and calls in a round: a test set, and a training batch."""
@@ -45,28 +44,25 @@ def _theirs(channel: Callable, z: np.ndarray, calls: int) -> Work:
     return work
 
 
-def run(_cases: Sequence[str], size: str, *, parallel: bool) -> Iterator[Result]:
-    mmse = ("equalizer", "mmse")
-    multipath = functools.partial(twin.multipath, SYMBOLS - PILOTS, PILOTS)
-    kinds = {
-        "awgn": (channels.awgn, 0, {"Sionna": twin.awgn()}),
-        "rayleigh": (channels.rayleigh, 0, {"Sionna": twin.rayleigh()}),
-        "ofdm": (channels.ofdm, 0, {"Sionna": twin.multipath(SYMBOLS, 0, own_estimator=False)}),
-        "ofdm_pilots": (
-            channels.ofdm,
-            PILOTS,
-            {"Sionna": multipath(own_estimator=False), "Sionna's estimator": multipath(own_estimator=True)},
-        ),
+def _race(name: str, images: int, calls: int, size: str) -> Result:
+    pilots, mmse = PILOTS * name.endswith("pilots"), ("equalizer", "mmse")
+    link = channels.Link(getattr(channels, name.split("_")[0]), (mmse, ("pilots", pilots)) if pilots else (mmse,))
+    multipath = functools.partial(twin.multipath, SYMBOLS - pilots, pilots)
+    forms = {"Sionna": multipath(own_estimator=False) if name.startswith("ofdm") else getattr(twin, name)()}
+    if size != "tiny":
+        forms["Sionna, compiled"] = torch.compile(forms["Sionna"], dynamic=False)
+    if pilots and images < 1000:  # it solves a system for each image, which takes too long on a whole test set
+        forms["Sionna's estimator"] = multipath(own_estimator=True)
+    z = np.exp(2j * np.pi * np.random.default_rng(0).random((images, SYMBOLS - pilots))).astype(np.complex64)
+    ours, peers = _ours(link, z, calls), {form: _theirs(one, z, calls) for form, one in forms.items()}
+    received = {"ours": np.asarray(ours()), **{form: work().cpu().numpy() for form, work in peers.items()}}
+    errors = {side: float(np.mean(np.abs(x - z) ** 2)) for side, x in received.items()}
+    return race(ours, peers, 1 if size == "tiny" else 5, calls=calls, mean_square=errors)
+
+
+def cases(options: Options) -> Cases:
+    return {
+        f"channel_{name}_{images}": functools.partial(_race, name, images, calls, options.size)
+        for name in ("awgn", "rayleigh", "ofdm", "ofdm_pilots")
+        for images, calls in SIZES[options.size]
     }
-    for name, (function, pilots, forms) in kinds.items():
-        link = channels.Link(function, (mmse, ("pilots", pilots)) if pilots else (mmse,))
-        if size != "tiny":
-            forms["Sionna, compiled"] = torch.compile(forms["Sionna"], dynamic=False)
-        for images, calls in SIZES[size]:
-            z = np.exp(2j * np.pi * np.random.default_rng(0).random((images, SYMBOLS - pilots))).astype(np.complex64)
-            ours = _ours(link, z, calls)
-            # Sionna's own estimator solves a system for each image, which takes too long on a whole test set.
-            peers = {form: _theirs(one, z, calls) for form, one in forms.items() if images < 1000 or "'" not in form}
-            received = {"ours": np.asarray(ours()), **{form: work().cpu().numpy() for form, work in peers.items()}}  # type: ignore[attr-defined]
-            errors = {side: float(np.mean(np.abs(x - z) ** 2)) for side, x in received.items()}
-            yield race(f"channel_{name}_{calls}x{images}", ours, peers, 1 if size == "tiny" else 5, mean_square=errors)

@@ -1,260 +1,163 @@
-"""The e2e cases: the paper-size model beside its PyTorch twin."""
+"""The e2e cases: a model beside its PyTorch twin, and the work that the paper-size one is timed on."""
 
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 import torch
 
-from benchmarks import peer
+from benchmarks import forms, limits, peer
 from benchmarks.peer import Form
-from benchmarks.timing import Prepared, Result, Work, Worker, race, seconds
+from benchmarks.timing import Cases, Options, Result, Side, Work, contest
 from benchmarks.training import our_steps
 from benchmarks.twin import Twin
-from jaxwir import config, progress, pure, sweep, train
+from jaxwir import config, pure, sweep, train
 from jaxwir.data.dataset import Split
-from jaxwir.nn.layers import BatchNorm
 from jaxwir.systems.e2e import assembly
 
-CASES = ("infer", "sweep", "train")
 CLASSES = 100
-SNR_DB, DRAWS = np.arange(26.0), 10
-
-
-@dataclasses.dataclass(frozen=True)
-class Size:
-    """How much work a case is, and which batch sizes the peer may choose from."""
-
-    infer_images: int
-    sweep_images: int
-    train_batches: tuple[int, ...]
-    train_steps: int
-    peer_batches: tuple[int, ...]
-    rounds: int = 5
-    compile_peer: bool = True
-    overrides: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    test_images: int = 8  # for a sweep with no peer, in parallel runs
-
-
-SIZES = {
-    "cpu": Size(512, 64, (32,), 5, (8, 16, 32, 64)),
-    "accelerator": Size(8192, 1024, (64, 512), 10, (1024,), test_images=10_000),
-    "tiny": Size(8, 4, (4,), 2, (4,), 1, False, {"backbone.depth": 3, "backbone.widen": 6, "cut": 2, "symbols": 4}),
-}
-
-
-def _calibrated(blueprint: pure.Blueprint, weights: pure.Weights, images: np.ndarray) -> pure.Weights:
-    """The weights with one batch's statistics. Under the initial ones, the activations grow without bound."""
-
-    def observe(weights: pure.Weights) -> pure.Weights:
-        model = blueprint(weights)
-        model.receive(model.transmit(images))
-        return jax.tree.map(lambda new, old: old + (new - old) / BatchNorm.MOMENTUM, pure.split(model)[1], weights)
-
-    return jax.device_get(jax.jit(observe)(weights))
+DRAWS = 10
+TINY = {"backbone.depth": 3, "backbone.widen": 6, "cut": 2, "symbols": 4}
 
 
 def _classify(model: Any, _rows: jax.Array, images: jax.Array) -> jax.Array:
     return model.classify(images)
 
 
+@dataclasses.dataclass
 class Bench:
-    """One model with the same weights on both sides, and random images: no timing depends on their content."""
+    """The paper's config with some fields changed, and the same weights on both sides.
 
-    def __init__(self, size: Size) -> None:
-        self.size = size
-        self.settings = config.check(config.load_config("e2e:paper", size.overrides))
-        random, count = np.random.default_rng(0), max(size.infer_images, size.test_images, *size.train_batches)
-        self.images = random.integers(0, 256, (count, 32, 32, 3), np.uint8)
-        self.labels = random.integers(0, CLASSES, count, np.int32)
-        self.weights: pure.Weights = {}
+    The images are random, since no timing depends on their content. `finalists` is how many forms the peer compiles.
+    """
 
-    def initialise(self) -> None:
-        self.weights = _calibrated(self.blueprint(), pure.initialise(self._builder()), self.images[:32])
+    options: Options
+    overrides: Mapping[str, Any]
+    finalists: int = 1
+    rounds: int = 5
 
-    def _builder(self, **changes: str) -> Callable:
-        return assembly.Assembly(self.settings | changes, CLASSES).builder((128,) * 3, (74,) * 3)
+    @functools.cached_property
+    def settings(self) -> config.Settings:
+        return config.check(config.load_config("e2e:paper", self.overrides))
 
-    def blueprint(self, **changes: str) -> pure.Blueprint:
-        return pure.outline(self._builder(**changes))[0]
+    @property
+    def parts(self) -> assembly.Assembly:
+        return assembly.Assembly(self.settings, CLASSES)
 
-    def twin(self) -> Twin:
-        """The twin with our weights, or with PyTorch's own first ones before `initialise`."""
+    def examples(self, count: int) -> Split:
+        random, side = np.random.default_rng(0), self.settings["data"]["image_size"]
+        labels = random.integers(0, CLASSES, count, np.int32)
+        return Split(random.integers(0, 256, (count, side, side, 3), np.uint8), labels, labels)
+
+    def blueprint(self) -> pure.Blueprint:
+        return pure.outline(self.parts.builder())[0]
+
+    def _twin(self, weights: Mapping[str, Any]) -> Any:
         shape = {name: self.settings["backbone"][name] for name in ("depth", "base", "widen")}
-        twin = Twin(CLASSES, self.settings["cut"], self.settings["symbols"], **shape)
-        return twin.load(self.weights) if self.weights else twin.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        sizes = self.settings["cut"], self.settings["symbols"], self.settings["data"]["image_size"]
+        return Twin(CLASSES, *sizes, **shape).load(weights)
 
-    def errors(self) -> dict[str, float]:
-        """Relative errors of the logits, from the float32 twin's. The float32 one proves that the work is the same."""
-        images, twin = self.images[:8], self.twin()
-        exact, rounded = (peer.Inference(twin, Form(False, flag, 8))("forward", images) for flag in (False, True))
-        in_float32 = train.frozen(self.blueprint(precision="float32"), self.weights)
-        found = {
-            "ours_float32_error": in_float32.collect(_classify, (images,)),
-            "ours_error": train.frozen(self.blueprint(), self.weights).collect(_classify, (images,)),
-            "peer_bfloat16_error": rounded.cpu().numpy(),
+    @functools.cached_property
+    def weights(self) -> dict[str, Any]:
+        """With one batch's statistics. Under the initial ones, the activations grow without bound."""
+        weights = jax.tree.map(np.array, pure.initialise(self.parts.builder((128,) * 3, (74,) * 3)))
+        self._twin(weights).calibrate(weights, torch.tensor(self.examples(8).images))
+        return weights
+
+    def twin(self) -> Any:
+        return self._twin(self.weights)
+
+    def _contest(self, ours: Side, peers: Mapping[Form, Callable[[], Work]], rounds: int = 0, **notes: Any) -> Result:
+        sides = {str(form): Side(prepare) for form, prepare in peers.items()}
+        return contest(ours, sides, 1 if self.options.size == "tiny" else rounds or self.rounds, self.options, **notes)
+
+    def _forms(self, method: str, inputs: np.ndarray) -> list[Form]:
+        return forms.for_inference(self.twin(), method, inputs, self.options.size, self.finalists)
+
+    def _our_infer(self, images: int, calls: int) -> Work:
+        model, pixels = train.frozen(self.blueprint(), self.weights), self.examples(images).images
+        return lambda: [model.collect(_classify, (pixels,)) for _ in range(calls)][-1]
+
+    def _peer_infer(self, form: Form, images: int, calls: int) -> Work:
+        model, pixels = peer.Inference(self.twin(), form), self.examples(images).images
+        return lambda: [model("forward", pixels).cpu() for _ in range(calls)]
+
+    def _errors(self, logits: np.ndarray) -> dict[str, float]:
+        """Relative errors from the float32 twin's logits, which show that both sides do the same work."""
+        pixels = self.examples(len(logits)).images[:8]
+        twins = (peer.Inference(self.twin(), Form(False, bfloat16, 8)) for bfloat16 in (False, True))
+        exact, rounded = (twin("forward", pixels).cpu().numpy() for twin in twins)
+        ours, theirs = (float(np.linalg.norm(x - exact) / np.linalg.norm(exact)) for x in (logits[:8], rounded))
+        if not ours < 2 * theirs:
+            raise SystemExit(f"our logits are {ours:.1%} from the twin's, and its own in bfloat16 only {theirs:.1%}")
+        return {"ours_error": ours, "peer_bfloat16_error": theirs}
+
+    def infer(self, images: int, calls: int = 1) -> Result:
+        """The unsplit network."""
+        pixels = self.examples(images).images
+        peers = {
+            form: functools.partial(self._peer_infer, form, images, calls) for form in self._forms("forward", pixels)
         }
-        errors = {name: float((torch.tensor(x) - exact.cpu()).norm() / exact.norm()) for name, x in found.items()}
-        if not errors["ours_float32_error"] < (1e-3 if peer.DEVICE.type == "cpu" else 5e-2):  # GPUs use TF32
-            raise SystemExit(f"the twin's logits differ from ours, so the two do not do the same work: {errors}")
-        return errors
+        ours = Side(functools.partial(self._our_infer, images, calls), self._errors)
+        return self._contest(ours, peers, **limits.of_network(self.twin(), pixels[0], images * calls, calls))
 
-    def our_infer(self) -> Prepared:
-        model, images = train.frozen(self.blueprint(), self.weights), self.images[: self.size.infer_images]
-        work = functools.partial(model.collect, _classify, (images,))
-        return work, {"ours_first_s": seconds(work)}
-
-    def our_sweep(self) -> Prepared:
+    def _our_sweep(self, images: int, snr_db: np.ndarray) -> Work:
         model, link = train.frozen(self.blueprint(), self.weights), assembly.link(self.settings["channel"])
+        examples = self.examples(images)
+        return lambda: sweep.sweep(model, *sweep.plan(link, snr_db, DRAWS), examples.images, examples.labels)
 
-        def work(count: int = self.size.sweep_images) -> sweep.Curve:
-            return sweep.sweep(model, *sweep.plan(link, SNR_DB, DRAWS), self.images[:count], self.labels[:count])
+    def _peer_sweep(self, function: Callable, form: Form, images: int, snr_db: np.ndarray) -> Work:
+        examples = self.examples(images)
+        return functools.partial(
+            function, peer.Inference(self.twin(), form), examples.images, examples.labels, snr_db, DRAWS
+        )
 
-        return work, {"ours_first_s": seconds(work)}
+    def sweep(self, function: Callable | None, images: int, snrs: int = 26) -> Result:
+        """From 0 to 25 dB, beside one of `peer`'s sweeps or alone."""
+        snr_db, pixels, twin = np.linspace(0, 25, snrs), self.examples(images).images, self.twin().eval()
+        values = np.ones((images, 2 * self.settings["symbols"]), np.float32)
+        if is_slow := function is peer.sweep_loop:
+            chosen = self._forms("transmit", pixels)[-1:]
+        else:
+            chosen = self._forms("receive", values.repeat(DRAWS, 0)) if function else []
+        peers = {form: functools.partial(self._peer_sweep, function, form, images, snr_db) for form in chosen}  # type: ignore[arg-type]
+        passes = len(sweep.plan(assembly.link(self.settings["channel"]), snr_db, DRAWS)[1].tags)
+        flop = images * (limits.flop(twin.transmit, pixels[0]) + passes * limits.flop(twin.receive, values[0]))
+        ours = Side(functools.partial(self._our_sweep, images, snr_db))
+        return self._contest(ours, peers, int(is_slow), flop=flop, bytes=pixels.nbytes, passes=passes)
 
-    def our_train(self, batch: int) -> Prepared:
-        parts, examples = assembly.Assembly(self.settings, CLASSES), Split(self.images, self.labels, self.labels)
-        sizes = {"classes": CLASSES, "batch": batch, "steps": self.size.train_steps}
-        return our_steps(self.blueprint(), self.weights, parts.stages()[0], parts.augment(), examples, **sizes)
+    def _our_train(self, batch: int, steps: int) -> Work:
+        model = self.blueprint(), self.weights, self.parts.stages()[0], self.parts.augment()
+        return our_steps(*model, self.examples(4 * batch), classes=CLASSES, batch=batch, steps=steps)
 
-    def peer_infer(self, model: peer.Inference) -> Work:
-        return lambda: model("forward", self.images[: self.size.infer_images]).cpu()
+    def _peer_train(self, form: Form, steps: int) -> Work:
+        examples = self.examples(form.batch)
+        return peer.training(self.twin(), form, examples.images, examples.labels, steps)
 
-    def peer_sweep(self, function: Callable, device: peer.Inference, server: peer.Inference) -> Work:
-        count = self.size.sweep_images
-        return functools.partial(function, device, server, self.images[:count], self.labels[:count], SNR_DB, DRAWS)
-
-    def peer_train(self, form: Form) -> Work:
-        return peer.training(self.twin(), form, self.images, self.labels, self.size.train_steps)
-
-
-class _Serial:
-    """All in one process, with the peer's form chosen by timing."""
-
-    def __init__(self, bench: Bench) -> None:
-        bench.initialise()
-        self.bench, self.size = bench, bench.size
-
-    def finalists(self, method: str) -> list[peer.Inference]:
-        """The twin's fastest eager form for this method, and the two fastest compiled, warmed up."""
-        bench, twin, count = self.bench, self.bench.twin(), 2 * max(self.size.peer_batches)
-        inputs = bench.images[:count] if method != "receive" else torch.randn(count, 2 * bench.settings["symbols"])
-
-        def warm_time(model: peer.Inference) -> float:
-            taken = min(seconds(lambda: model(method, inputs).cpu()) for _ in range(3))
-            progress.say(f"  {method}: {model.form}: {count / taken:,.0f} images/s")
-            return taken
-
-        forms = [Form(False, bfloat16, batch) for bfloat16 in (False, True) for batch in self.size.peer_batches]
-        eager = sorted((peer.Inference(twin, form) for form in forms), key=warm_time)
-        compiled = [peer.Inference(twin, m.form._replace(compiled=True)) for m in eager[:2] if self.size.compile_peer]
-        return sorted([eager[0], *compiled], key=warm_time)
-
-    def infer(self) -> Iterator[Result]:
-        ours, notes = self.bench.our_infer()
-        notes |= self.bench.errors()
-        peers = {str(model.form): self.bench.peer_infer(model) for model in self.finalists("forward")}
-        yield race(f"infer_{self.size.infer_images}", ours, peers, self.size.rounds, **notes)
-
-    def sweep(self) -> Iterator[Result]:
-        ours, notes = self.bench.our_sweep()
-        device, server = self.finalists("transmit")[0], self.finalists("receive")[0]
-        name = f"device half {device.form}; server half {server.form}"
-        for case, function, rounds in (
-            ("sweep_once", peer.sweep_encoding_once, self.size.rounds),
-            ("sweep_loop", peer.sweep_loop, 1),
-        ):
-            work = self.bench.peer_sweep(function, device, server)
-            yield race(f"{case}_{self.size.sweep_images}", ours, {name: work}, rounds, **notes)
-
-    def train(self) -> Iterator[Result]:
-        for batch in self.size.train_batches:
-            ours, notes = self.bench.our_train(batch)
-            forms = [Form(False, False, batch), Form(False, True, batch)]
-            peers = {str(form): self.bench.peer_train(form) for form in forms}
-            warm = [min(seconds(work), seconds(work)) for work in peers.values()]
-            if self.size.compile_peer:
-                form = forms[int(np.argmin(warm))]._replace(compiled=True)
-                peers[str(form)] = self.bench.peer_train(form)
-                notes["peer_first_s"] = seconds(peers[str(form)])
-            ours()
-            yield race(f"train_{self.size.train_steps}x{batch}", ours, peers, self.size.rounds, **notes)
+    def train(self, batch: int, steps: int) -> Result:
+        """SGD steps of the first stage."""
+        chosen = forms.for_training(batch, self.options.size)
+        peers = {form: functools.partial(self._peer_train, form, steps) for form in chosen}
+        work = limits.of_network(self.twin(), self.examples(1).images[0], batch * steps, steps, trained=True)
+        return self._contest(Side(functools.partial(self._our_train, batch, steps)), peers, **work)
 
 
-def _peer(bench: Bench, case: str, form: Form) -> Prepared:
-    if case == "train":
-        work = bench.peer_train(form)
-    else:
-        model = peer.Inference(bench.twin(), form)
-        work = bench.peer_infer(model) if case == "infer" else bench.peer_sweep(peer.sweep_encoding_once, model, model)
-    first_s = seconds(work)
-    work()  # a CUDA graph is recorded on its second call
-    torch.cuda.empty_cache()  # the other workers need the memory
-    return work, {f"peer_{'compiled' if form.compiled else 'eager'}_first_s": first_s}
-
-
-def _errors(bench: Bench) -> Prepared:
-    return lambda: None, bench.errors()
-
-
-def _parallel(bench: Bench, cases: Sequence[str]) -> Iterator[Result]:
-    """Every side of every case in a process of its own, with the peer in bfloat16 at its largest batch."""
-    size, sides = bench.size, dict[str, dict[str, Worker]]()
-    infer, once = f"infer_{size.infer_images}", f"sweep_once_{size.sweep_images}"
-    batches = {f"train_{size.train_steps}x{batch}": batch for batch in size.train_batches if "train" in cases}
-
-    with contextlib.ExitStack() as stack:
-
-        def start(name: str, side: str, prepare: Callable[..., Prepared], *args: object) -> None:
-            worker = Worker(f"{name}, {side}", functools.partial(prepare, *args))
-            stack.callback(worker.close)
-            sides.setdefault(name, {})[side] = worker
-
-        def start_peers(name: str, bench: Bench, case: str, batch: int) -> None:
-            for compiled in (True, False) if size.compile_peer else (False,):
-                form = Form(compiled, True, batch)
-                start(name, str(form), _peer, bench, case, form)
-
-        for name, batch in batches.items():  # the slowest to compile, so they do not wait for our weights
-            start_peers(name, Bench(size), "train", batch)
-        bench.initialise()
-        if "infer" in cases:
-            start(infer, "ours", bench.our_infer)
-            start(infer, "errors", _errors, bench)
-            start_peers(infer, bench, "infer", max(size.peer_batches))
-        if "sweep" in cases:
-            start(once, "ours", bench.our_sweep)
-            start_peers(once, bench, "sweep", max(size.peer_batches))
-        for name, batch in batches.items():
-            start(name, "ours", bench.our_train, batch)
-
-        workers = [worker for group in sides.values() for worker in group.values()]
-        for worker in workers:
-            worker.wait()
-        progress.say("racing")
-        for name in (name for name in (infer, once, *batches) if name in sides):  # the most memory last
-            notes = {key: value for worker in sides[name].values() for key, value in worker.notes.items()}
-            if (ours := sides[name]["ours"]).warm():
-                peers = {side: w for side, w in sides[name].items() if side not in ("ours", "errors") and w.warm()}
-                failed = [side for side, worker in sides[name].items() if worker.failed]
-                yield race(name, ours, peers, size.rounds, **notes, failed=failed)
-                if name == once:
-                    yield race(f"sweep_{size.test_images}", functools.partial(ours, size.test_images), {}, size.rounds)
-            for worker in sides[name].values():
-                worker.close()
-        if failed := [worker.name for worker in workers if worker.failed]:
-            raise SystemExit(f"the results are incomplete, because these failed: {'; '.join(failed)}")
-
-
-def run(cases: Sequence[str], size: str, *, parallel: bool) -> Iterator[Result]:
-    bench = Bench(SIZES[size])
-    if parallel:
-        yield from _parallel(bench, cases)
-    else:
-        serial = _Serial(bench)
-        for case in cases:
-            yield from getattr(serial, case)()
+def cases(options: Options) -> Cases:
+    inferred, swept, batches, steps = {
+        "cpu": (512, 64, (32,), 5),
+        "accelerator": (8192, 1024, (64, 512), 10),
+        "tiny": (8, 4, (4,), 2),
+    }[options.size]
+    bench = Bench(options, TINY if options.size == "tiny" else {}, finalists=2)
+    found: Cases = {
+        "infer": lambda: bench.infer(inferred),
+        "sweep_once": lambda: bench.sweep(peer.sweep_encoding_once, swept),
+        "sweep_loop": lambda: bench.sweep(peer.sweep_loop, swept // 2 if options.size == "cpu" else swept),
+        **{f"train_{batch}": functools.partial(bench.train, batch, steps) for batch in batches},
+    }
+    if options.size == "accelerator":
+        found["sweep_test_set"] = lambda: bench.sweep(None, 10_000)
+    return found

@@ -20,7 +20,7 @@ def _conv(weights: Weights, name: str, padding: int) -> nn.Conv2d:
     return layer
 
 
-def _norm(weights: Weights, name: str, kind: type) -> nn.Module:
+def norm(weights: Weights, name: str, kind: type) -> nn.Module:
     layer = kind(len(weights[f"{name}.scale"]))
     for theirs, ours in {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "var"}.items():
         assign(getattr(layer, theirs), weights[f"{name}.{ours}"])
@@ -36,8 +36,8 @@ def _compact(weights: Weights) -> list[nn.Module]:
     layers: list[nn.Module] = []
     for level in itertools.takewhile(lambda n: f"network.levels.{n}.0.conv.kernel" in weights, itertools.count()):
         for name, after in ((f"network.levels.{level}.0", []), (f"network.levels.{level}.1", [nn.MaxPool2d(2)])):
-            norm = _norm(weights, f"{name}.norm", nn.BatchNorm2d)
-            layers += [_conv(weights, f"{name}.conv", 1), norm, *after, nn.ReLU(inplace=True)]
+            layers += [_conv(weights, f"{name}.conv", 1), norm(weights, f"{name}.norm", nn.BatchNorm2d)]
+            layers += [*after, nn.ReLU(inplace=True)]
     return layers
 
 
@@ -58,7 +58,7 @@ class Twin(nn.Module):
         self.convs = nn.Sequential(*(_compact if self.is_compact else _paper)(weights))
         self.cell = cell
         self.dense, self.head = dense(weights, "network.dense"), dense(weights, "head")
-        self.norm = _norm(weights, "network.norm", nn.BatchNorm1d) if self.is_compact else nn.Identity()
+        self.norm = norm(weights, "network.norm", nn.BatchNorm1d) if self.is_compact else nn.Identity()
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def embed(self, pixels: Tensor) -> Tensor:

@@ -70,24 +70,22 @@ def _hits(logits: Tensor, labels: Tensor) -> Tensor:
     return torch.stack([found[:, 0], found.any(1)]).float()
 
 
-def sweep_loop(
-    device: Inference, server: Inference, images: np.ndarray, labels: np.ndarray, snr_db: np.ndarray, draws: int
-) -> np.ndarray:
+def sweep_loop(model: Inference, images: np.ndarray, labels: np.ndarray, snr_db: np.ndarray, draws: int) -> np.ndarray:
     """The usual script: the whole model for each SNR and each draw."""
     pixels, targets, curve = torch.as_tensor(images, device=DEVICE), torch.as_tensor(labels, device=DEVICE), []
     for level in np.repeat(snr_db, draws):
-        received = rayleigh(device("transmit", pixels), torch.full((len(images),), level, device=DEVICE))
-        curve.append(_hits(server("receive", received), targets).mean(1))
+        received = rayleigh(model("transmit", pixels), torch.full((len(images),), level, device=DEVICE))
+        curve.append(_hits(model("receive", received), targets).mean(1))
     return torch.stack(curve).reshape(len(snr_db), draws, 2).mean(1).cpu().numpy()
 
 
 def sweep_encoding_once(
-    device: Inference, server: Inference, images: np.ndarray, labels: np.ndarray, snr_db: np.ndarray, draws: int
+    model: Inference, images: np.ndarray, labels: np.ndarray, snr_db: np.ndarray, draws: int
 ) -> np.ndarray:
     """The device half once, then all SNRs and draws as one long batch."""
     passes = len(snr_db) * draws
     levels = torch.as_tensor(np.repeat(snr_db, draws * len(images)), dtype=torch.float32, device=DEVICE)
-    logits = server("receive", rayleigh(device("transmit", images).repeat(passes, 1), levels))
+    logits = model("receive", rayleigh(model("transmit", images).repeat(passes, 1), levels))
     hits = _hits(logits, torch.as_tensor(labels, device=DEVICE).repeat(passes))
     return hits.reshape(2, len(snr_db), -1).mean(2).T.cpu().numpy()
 

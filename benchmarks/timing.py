@@ -1,23 +1,42 @@
-"""Clocks and races, and work that is prepared in processes of its own."""
+"""Clocks and races, with each side prepared in this process or in one of its own."""
 
 import contextlib
+import dataclasses
 import multiprocessing
 import statistics
 import threading
 import time
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
 
 from jaxwir import progress
 
-Work = Callable[..., object]
+Work = Callable[[], Any]
 """Returns only when the device has finished."""
 
-Prepared = tuple[Work, dict[str, float]]
-"""Compiled work, and what was measured on the way."""
-
 Result = dict[str, Any]
+Cases = dict[str, Callable[[], Result]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The flags of `run.py`, and a folder that lasts as long as it runs."""
+
+    size: str
+    parallel: bool
+    scratch: Path
+    runs: Mapping[str, str]  # a trained run for each system that has one
+    images: str | None
+    trace: Path | None
+
+
+class Side(NamedTuple):
+    prepare: Callable[[], Work]
+    check: Callable[[Any], dict[str, float]] | None = None  # what to note about the work's result
 
 
 def seconds(work: Work) -> float:
@@ -26,7 +45,7 @@ def seconds(work: Work) -> float:
     return time.perf_counter() - start
 
 
-def race(case: str, ours: Work, peers: Mapping[str, Work], rounds: int, **notes: object) -> Result:
+def race(ours: Work, peers: Mapping[str, Work], rounds: int, **notes: object) -> Result:
     """Median times of warmed-up work, taken in turns so that a noisy spell slows both sides."""
     sides = {"ours": ours, **peers}
     times: dict[str, list[float]] = {name: [] for name in sides}
@@ -36,60 +55,67 @@ def race(case: str, ours: Work, peers: Mapping[str, Work], rounds: int, **notes:
     forms = {name: statistics.median(times[name]) for name in peers}
     best = min(forms, key=forms.__getitem__, default=None)
     found = {"peer": best, "ours_s": statistics.median(times["ours"]), "peer_s": forms[best] if best else None}
-    return {"case": case, **found, "forms_s": forms, "rounds_s": times, **notes}
+    return {**found, "forms_s": forms, "rounds_s": times, **notes}
 
 
-def _serve(name: str, pipe: Connection) -> None:
-    prepare, start = pipe.recv(), time.perf_counter()
-    work, notes = prepare()
-    progress.say(f"  ready after {time.perf_counter() - start:.0f} s: {name} {notes}")
-    pipe.send(notes)
+def _warmed(side: Side, trace: Path | None) -> tuple[Work, float, dict[str, float]]:
+    """The work, the time from nothing to its first result, and the notes on that result."""
+    start = time.perf_counter()
+    work = side.prepare()
+    result, first_s = work(), time.perf_counter() - start
+    for _ in range(0 if jax.default_backend() == "cpu" else 2):  # a CUDA graph is recorded on a later call
+        work()
+    if trace:
+        with jax.profiler.trace(trace):
+            work()
+    return work, first_s, side.check(result) if side.check else {}
+
+
+def _serve(pipe: Connection) -> None:
+    work, *found = _warmed(*pipe.recv())
+    pipe.send(found)
     with contextlib.suppress(EOFError):
-        while True:
-            work(*pipe.recv())
-            pipe.send(None)
+        while pipe.recv():
+            work()
+            pipe.send(True)
 
 
-class Worker:
-    """Work that another process prepares, and then does each time that this is called.
+class _Worker:
+    """Work that another process prepares, and then does each time that this is called."""
 
-    Workers compile side by side and are idle afterwards. Once every `wait` has returned, a race has the machine alone.
-    """
-
-    def __init__(self, name: str, prepare: Callable[[], Prepared]) -> None:
+    def __init__(self, side: Side, trace: Path | None) -> None:
         context = multiprocessing.get_context("spawn")
-        self.name, self.failed = name, False
-        self.notes: dict[str, float] = {}
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(name, theirs))
+        self._process = context.Process(target=_serve, args=(theirs,))
         self._process.start()
         theirs.close()
-        progress.say(f"  preparing in process {self._process.pid}: {name}")
         # Sending a model blocks until the process has imported its libraries, so a thread does it.
-        threading.Thread(target=self._pipe.send, args=(prepare,), daemon=True).start()
+        threading.Thread(target=self._pipe.send, args=((side, trace),), daemon=True).start()
 
-    def _survives(self, step: Work) -> bool:
-        try:
-            if not self.failed:
-                step()
-        except (EOFError, OSError):
-            self.failed = True
-            progress.say(f"  failed: {self.name}")
-        return not self.failed
+    def warmed(self) -> tuple[Work, float, dict[str, float]]:
+        first_s, notes = self._pipe.recv()
+        return self, first_s, notes
 
-    def wait(self) -> bool:
-        """Wait until the work is prepared. False if its process died."""
-        return self._survives(lambda: self.notes.update(self._pipe.recv()))
-
-    def warm(self) -> bool:
-        """Do the work once, untimed. False if its process died."""
-        return self._survives(self)
-
-    def __call__(self, *args: object) -> None:
-        self._pipe.send(args)
+    def __call__(self) -> None:
+        self._pipe.send(True)
         self._pipe.recv()
 
     def close(self) -> None:
         """End the process, which frees its device memory."""
         self._process.kill()
         self._process.join()
+
+
+def contest(ours: Side, peers: Mapping[str, Side], rounds: int, options: Options, **notes: object) -> Result:
+    """Prepare every side, and race them. In parallel they compile side by side, and are all idle before the race."""
+    sides = {"ours": (ours, options.trace), **{name: (side, None) for name, side in peers.items()}}
+    progress.say(f"  preparing {'; '.join(sides)}")
+    with contextlib.ExitStack() as stack:
+        if options.parallel:
+            workers = {name: stack.enter_context(contextlib.closing(_Worker(*side))) for name, side in sides.items()}
+            ready = {name: worker.warmed() for name, worker in workers.items()}
+        else:
+            ready = {name: _warmed(*side) for name, side in sides.items()}
+        works = {name: work for name, (work, _, _) in ready.items()}
+        notes |= {"first_s": {name: first_s for name, (_, first_s, _) in ready.items()}, **ready["ours"][2]}
+        return race(works.pop("ours"), works, rounds, **notes)

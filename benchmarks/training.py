@@ -1,11 +1,10 @@
 """jaxwir's side of a training case."""
 
 import dataclasses
-import time
 
 import jax
 
-from benchmarks.timing import Prepared
+from benchmarks.timing import Work
 from jaxwir import devices, pure
 from jaxwir.data.batches import Augment, Feed
 from jaxwir.data.dataset import Split
@@ -22,16 +21,18 @@ def our_steps(
     classes: int,
     batch: int,
     steps: int,
-) -> Prepared:
-    """The trainer's own steps, shuffling and augmentation included, and the time that compiling them took."""
+) -> Work:
+    """The trainer's own steps, shuffling and augmentation included."""
     stage = dataclasses.replace(stage, recipe=dataclasses.replace(stage.recipe, batch_size=batch))
     mesh = devices.mesh_for(batch)
     feed, key = Feed(examples, batch, (0,), mesh), jax.device_put(jax.random.key(0), devices.replicated(mesh))
-    start = time.perf_counter()
     stepper = Stepper(blueprint, weights, stage, 10**6, classes, augment, mesh)
     stepper.compile(feed.window(0), key)
 
     def work() -> None:
-        jax.block_until_ready(stepper.advance(feed.window(0), key, 0, steps))
+        step = 0
+        while step < steps:
+            step += stepper.advance(feed.window(step), key, step, min(steps - step, feed.most_steps))[0]
+        jax.block_until_ready(stepper.state)
 
-    return work, {"ours_compile_s": time.perf_counter() - start}
+    return work

@@ -145,6 +145,17 @@ class Twin(nn.Module):
         yield self.spread.weight, weights["decoder.spread.kernel"].reshape(values, 2, 2, values).transpose(0, 3, 1, 2)
 
     @torch.no_grad()
+    def calibrate(self, weights: Mapping[str, Any], images: Tensor) -> None:
+        """Set the running statistics in jaxwir's weights to those of this batch."""
+        for layer in self.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.momentum = 1.0
+        self.train().receive(self.transmit(images))
+        for tensor, array in self.counterparts(weights):
+            if not tensor.requires_grad:
+                array[...] = tensor.numpy()
+
+    @torch.no_grad()
     def load(self, weights: Mapping[str, Any]) -> "Twin":
         for tensor, array in self.counterparts(weights):
             tensor.copy_(torch.tensor(array))

@@ -1,9 +1,8 @@
 """The uav cases: evaluation of all gains and policies, and the REINFORCE update, beside the PyTorch twin."""
 
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,17 +13,16 @@ from torch import Tensor
 import jaxwir
 from benchmarks import uav_twin
 from benchmarks.peer import DEVICE, Form
-from benchmarks.timing import Prepared, Result, Worker, race, seconds
+from benchmarks.timing import Cases, Options, Result, Side, Work, contest
 from benchmarks.training import our_steps
 from jaxwir import config, pure, train
+from jaxwir.assembler import Assembler
 from jaxwir.data import sources
 from jaxwir.data.dataset import Split
 from jaxwir.nn.pretrained import standardise
 from jaxwir.systems.uav import orders, trials
 from jaxwir.systems.uav.assembly import Assembly
-from jaxwir.trained import Assembler
 
-CASES = ("uav_evaluate", "uav_update")
 CLASSES = 30
 
 
@@ -69,20 +67,18 @@ class Bench:
     def parts(self) -> Assembly:
         return Assembly(self.settings, self.classes)
 
-    def our_evaluate(self) -> Prepared:
+    def our_evaluate(self) -> Work:
         model, link = train.frozen(pure.outline(self.parts.builder())[0], self.weights), self.parts.link
-        examples, notes = self.examples[np.arange(self.size.images)], {}
+        examples = self.examples[np.arange(self.size.images)]
 
         def work() -> tuple[np.ndarray, np.ndarray]:
             survey = trials.survey(model, link, examples.images, link.gains_db, 0)
             masks = survey.with_rivals(survey.masks[:, :-1])
             return masks, trials.send_blocks(model, examples, masks).mean(0)
 
-        notes["ours_first_s"], (masks, _) = seconds(work), work()
-        notes["distinct"] = float(np.mean([len(np.unique(m.reshape(-1, m.shape[-1]), axis=0)) for m in masks]))
-        return work, notes
+        return work
 
-    def our_update(self) -> Prepared:
+    def our_update(self) -> Work:
         """Steps of the policy's last phase."""
         (stage,) = (stage for stage in self.parts.stages() if stage.name == "policy_joint")
         blueprint = pure.outline(self.parts.builder())[0]
@@ -98,7 +94,7 @@ class Bench:
         policy, server = (part.to(DEVICE, memory_format=torch.channels_last) for part in parts)  # type: ignore[call-overload]
         return policy, server, torch.tensor(self.settings["link"]["gains_db"], device=DEVICE)
 
-    def peer_evaluate(self, form: Form) -> Prepared:
+    def peer_evaluate(self, form: Form) -> Work:
         """The policy runs once for all gains. The six policies' rankings are a gift: ours are timed."""
         (policy, server, gains), examples = self._twin(form), self.examples[np.arange(self.size.images)]
         keys = jax.random.split(jax.random.key(0), len(examples))
@@ -120,9 +116,9 @@ class Bench:
                     found.append((torch.cat([classify(*batch).clone() for batch in batches]) == labels).float().mean())
             return torch.stack(found).cpu().numpy()
 
-        return work, {}
+        return work
 
-    def peer_update(self, form: Form) -> Prepared:
+    def peer_update(self, form: Form) -> Work:
         """The peer is spared shuffling and augmentation."""
         (policy, server, gains), options = self._twin(form), self.settings["reinforce"]
         images, labels = (
@@ -152,7 +148,7 @@ class Bench:
                 optimizer.step()
             return loss.item()
 
-        return work, {}
+        return work
 
 
 def random_weights(parts: Assembler, random: np.random.Generator) -> pure.Weights:
@@ -172,39 +168,23 @@ def random_weights(parts: Assembler, random: np.random.Generator) -> pure.Weight
     return weights  # type: ignore[return-value]
 
 
-def _warmed(prepare: Callable[..., Prepared], *args: Form) -> Prepared:
-    work, notes = prepare(*args)
-    for _ in range(3 if DEVICE.type == "cuda" else 1):  # a CUDA graph is recorded on a later call
-        work()
-    torch.cuda.empty_cache()
-    return work, notes
+def _distinct(result: tuple[np.ndarray, np.ndarray]) -> dict[str, float]:
+    return {"distinct": float(np.mean([len(np.unique(own.reshape(-1, own.shape[-1]), axis=0)) for own in result[0]]))}
 
 
-def _races(cases: Sequence[str], size: str, run: str | None) -> Iterator[tuple[str, int, dict[str, Callable]]]:
-    """Each race's name and rounds, and how to prepare each of its sides."""
-    for own in SIZES[size]:
-        bench = Bench(own, run)
-        for case, ours, theirs, work, batches in (
-            ("uav_evaluate", bench.our_evaluate, bench.peer_evaluate, own.images, own.peer_batches),
-            ("uav_update", bench.our_update, bench.peer_update, f"{own.steps}x{own.update_batch}", [own.update_batch]),
-        ):
-            if case in cases and batches:
-                forms = [Form(False, True, batches[0]), *(Form(True, True, b) for b in batches if own.compile_peer)]
-                sides = {str(form): functools.partial(_warmed, theirs, form) for form in forms}
-                yield f"{case}_{own.preset}_{work}", own.rounds, {"ours": functools.partial(_warmed, ours), **sides}
+def _race(options: Options, size: Size, case: str) -> Result:
+    bench = Bench(size, options.runs.get("uav"))
+    if case == "evaluate":
+        ours, theirs, batches = Side(bench.our_evaluate, _distinct), bench.peer_evaluate, size.peer_batches
+    else:
+        ours, theirs, batches = Side(bench.our_update), bench.peer_update, (size.update_batch,)
+    forms = [Form(False, True, batches[0]), *(Form(True, True, batch) for batch in batches if size.compile_peer)]
+    return contest(ours, {str(form): Side(functools.partial(theirs, form)) for form in forms}, size.rounds, options)
 
 
-def run(cases: Sequence[str], size: str, *, parallel: bool, trained: str | None = None) -> Iterator[Result]:
-    races = list(_races(cases, size, trained))
-    with contextlib.ExitStack() as stack:
-        workers = {
-            (name, side): stack.enter_context(contextlib.closing(Worker(f"{name}, {side}", prepare)))
-            for name, _, sides in (races if parallel else ())
-            for side, prepare in sides.items()
-        }
-        if failed := [worker.name for worker in workers.values() if not worker.wait()]:
-            raise SystemExit(f"these failed: {'; '.join(failed)}")
-        for name, rounds, sides in races:
-            ready = {s: (workers[name, s], workers[name, s].notes) if parallel else p() for s, p in sides.items()}
-            ours, notes = ready.pop("ours")
-            yield race(name, ours, {side: work for side, (work, _) in ready.items()}, rounds, **notes)
+def cases(options: Options) -> Cases:
+    return {
+        f"uav_{case}_{size.preset}": functools.partial(_race, options, size, case)
+        for size in SIZES[options.size]
+        for case in (("evaluate", "update") if size.images else ("update",))
+    }

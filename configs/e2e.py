@@ -3,6 +3,7 @@
     python -m jaxwir.main --config=configs/e2e.py         # quick: an embedded sample, offline
     python -m jaxwir.main --config=configs/e2e.py:small   # CIFAR-100 on a laptop's CPU
     python -m jaxwir.main --config=configs/e2e.py:fast    # CIFAR-100 on one accelerator, one model for all SNRs
+    python -m jaxwir.main --config=configs/e2e.py:lean    # the same with half the paper's device work, and 32 symbols
     python -m jaxwir.main --config=configs/e2e.py:paper   # as published: 620 epochs, one model for each SNR
 
 docs/configuration.md explains each field, and docs/benchmarks.md has the measured results.
@@ -61,6 +62,15 @@ def fast() -> ConfigDict:
     return config
 
 
+def lean() -> ConfigDict:
+    config = fast()
+    config.name = "e2e-lean"
+    config.backbone.update(base=24, widen=162)
+    config.cut = 14
+    config.symbols = 32
+    return config
+
+
 def small() -> ConfigDict:
     config = fast()
     config.name = "e2e-small"
@@ -91,7 +101,7 @@ def quick() -> ConfigDict:
     return config
 
 
-PRESETS = {"quick": quick, "small": small, "fast": fast, "paper": paper}
+PRESETS = {"quick": quick, "small": small, "fast": fast, "lean": lean, "paper": paper}
 
 
 def get_config(preset: str = "quick") -> ConfigDict:

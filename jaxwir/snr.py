@@ -48,6 +48,13 @@ def points(spec: Snrs, noun: str = "SNR", most: int = MOST_POINTS) -> list[float
     return sorted(_numbers(found, spec, noun))
 
 
+def single(spec: Snrs, noun: str = "SNR") -> float:
+    level, *more = points(spec, noun)
+    if more:
+        raise JaxwirError(f"give one {noun}; sweep takes a list")
+    return level
+
+
 def gains(spec: Snrs) -> list[float]:
     return points(spec, "gain", MOST_GAINS)
 

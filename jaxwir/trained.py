@@ -5,23 +5,21 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
-from flax import nnx
 
 from jaxwir import checkpoint, config, devices, hosts, pure, train
+from jaxwir.assembler import Assembler
 from jaxwir.data import arrays, sources
 from jaxwir.data.arrays import Pictures
-from jaxwir.data.batches import Augment
 from jaxwir.data.dataset import Dataset, Split
 from jaxwir.errors import JaxwirError, suggest
 from jaxwir.halves import Halves, Sends, identify
 from jaxwir.inference import Frozen
 from jaxwir.optimizers import Recipe
 from jaxwir.report import results
-from jaxwir.steps import Stage
 from jaxwir.workdir import Workdir
 
 Data = str | os.PathLike[str] | Mapping[str, Any]
@@ -32,27 +30,6 @@ class Prediction(NamedTuple):
 
     labels: list[str]
     probabilities: np.ndarray
-
-
-class Assembler(Protocol):
-    """What a system makes of checked settings and a number of classes."""
-
-    @property
-    def settings(self) -> config.Settings: ...
-
-    def __init__(self, settings: config.Settings, classes: int) -> None: ...
-
-    def check(self) -> None:
-        """Try the parts on shapes alone, so that a mistake gives a sentence and not a tracer's error."""
-
-    def builder(self) -> Callable[[], nnx.Module]:
-        """A function that makes a model of the right shape."""
-
-    def first_weights(self, data: Dataset) -> pure.Weights: ...
-
-    def stages(self) -> list[Stage]: ...
-
-    def augment(self) -> Augment: ...
 
 
 def bind(folder: Workdir, settings: config.Settings, data: Dataset) -> None:
@@ -137,8 +114,12 @@ class Run(abc.ABC):
     def _outline(self) -> tuple[pure.Blueprint, pure.Weights]:
         return pure.outline(self._assembly.builder())
 
-    def _frozen(self, stage: str | None) -> Frozen:
-        (blueprint, shapes), weights = self._outline, self.weights(stage)
+    @functools.cached_property
+    def _last_weights(self) -> dict[str, np.ndarray]:
+        return self.weights()
+
+    def _frozen(self, weights: Mapping[str, np.ndarray]) -> Frozen:
+        blueprint, shapes = self._outline
         for name in sorted(shapes.keys() | weights.keys()):
             if name not in shapes or name not in weights or shapes[name].shape != weights[name].shape:
                 raise JaxwirError(f"the weight {name} of {self.path} does not fit the model; has a plug-in changed?")
@@ -146,7 +127,7 @@ class Run(abc.ABC):
 
     @functools.cached_property
     def _model(self) -> Frozen:
-        return self._frozen(None)
+        return self._frozen(self._last_weights)
 
     def halves(self) -> Halves:
         """The model as it is indexed with, served and exported."""
@@ -154,7 +135,7 @@ class Run(abc.ABC):
 
     @functools.cached_property
     def _identity(self) -> str:
-        return identify(self.config["data"]["image_size"], self.weights())
+        return identify(self.config["data"]["image_size"], self._last_weights)
 
     def _halves(self, sends: Sends, width: int) -> Halves:
         return Halves(self._model, self._identity, sends, self.config["data"]["image_size"], width, self.classes)

@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 from jaxwir import devices
-from jaxwir.nn import blocks, ops
+from jaxwir.nn import blocks, layouts, ops
 
 FORMS = pytest.mark.parametrize("form", [contextlib.nullcontext, ops.as_defined], ids=["cpu", "accelerator"])
 
@@ -47,9 +47,9 @@ def test_a_convolution(shape, outputs, size, stride, padding, frozen):
     dtype, tolerance = (jnp.bfloat16, 0.03) if outputs % 4 else (jnp.float32, 2e-5)
 
     def ours(x, kernel=kernel):
-        packed = blocks.pack(kernel, dtype, pixels=None if frozen else x.size, stride=stride, padding=padding)
+        packed = layouts.pack(kernel, dtype, pixels=None if frozen else x.size, stride=stride, padding=padding)
         # The shift fills the layout's padding with values, which the convolution must not read.
-        return blocks.as_array(blocks.blockwise(lambda k, x: (blocks.laid_out(x - 1) + 1.0).conv(k), packed, x))
+        return layouts.as_array(blocks.blockwise(lambda k, x: (layouts.laid_out(x - 1) + 1.0).conv(k), packed, x))
 
     def reference(x, kernel=kernel):
         layout = ("NHWC", "HWIO", "NHWC")
@@ -76,14 +76,14 @@ def test_pooling(name, form):
     x = np.random.default_rng(0).standard_normal((8, 7, 10, 3), np.float32)
 
     def ours(x):
-        return blocks.as_array(blocks.blockwise(lambda _, x: getattr(blocks.laid_out(x - 1) + 1.0, name)(), None, x))
+        return layouts.as_array(blocks.blockwise(lambda _, x: getattr(layouts.laid_out(x - 1) + 1.0, name)(), None, x))
 
     with form():
         assert_same_with_gradients(ours, POOLS[name], x)
 
 
 def test_equal_values_in_a_pooling_window_share_one_gradient():
-    grad = jax.grad(lambda x: blocks.laid_out(x).max_pool().array().sum())(jnp.ones((1, 4, 4, 2)))
+    grad = jax.grad(lambda x: layouts.laid_out(x).max_pool().array().sum())(jnp.ones((1, 4, 4, 2)))
     assert grad.sum() == 8
 
 
@@ -94,7 +94,7 @@ def test_sums_and_values_for_each_image(shape, form):
     x, scale = (random.standard_normal(s, np.float32) for s in (shape, (shape[0], shape[-1])))
 
     def ours(x, scale):
-        y, sums, _ = blocks.measured(lambda _, x: x.relu(), None, blocks.whole(x) * scale + scale[0])
+        y, sums, _ = blocks.measured(lambda _, x: x.relu(), None, layouts.whole(x) * scale + scale[0])
         gram = blocks.blockwise(lambda _, y: y.gram(jnp.float32)[None], None, y).sum(0)
         return jnp.concatenate([y.means(), sums.sum(0) / y.pixels, gram / y.pixels])
 

@@ -158,3 +158,9 @@ def test_table_one_at_the_papers_size():
     assert found["BottleNet++"] == (resnet[0] - last_unit[0] + 4 * encoder, resnet[1] - last_unit[1] + encoder + 2 * 64)
     assert found["DeepJSCC-VGG16"] == vgg
     assert np.round(np.divide(found["E2E-WIR-P"], [1e9, 1e6]), 3).tolist() == [1.053, 5.058]
+
+
+def test_the_lean_preset_keeps_to_its_budget():
+    settings = jaxwir.load_config("e2e:lean")
+    assert settings.symbols == 32
+    assert jaxwir.profile(settings)[settings.cut - 1].device_macs <= 0.6e9

@@ -1,14 +1,10 @@
 """The padded, scanned, folded model against the plain PyTorch one."""
 
 import contextlib
-import json
-import subprocess
-import sys
 
 import jax
 import numpy as np
 import pytest
-from support import ROOT
 
 import jaxwir
 from jaxwir import channels, config, devices, pure, train
@@ -105,24 +101,3 @@ def test_profile_counts_what_pytorch_counts():
         on_device = sum(p.numel() for module in device for p in module.parameters())
         on_server = sum(p.numel() for p in twin.parameters()) - on_device
         assert cuts[cut - 1][2:] == (macs[0], on_device, macs[1], on_server)
-
-
-def test_the_benchmark_runs_and_writes_its_json(tmp_path):
-    command = [sys.executable, ROOT / "benchmarks" / "run.py", "--size=tiny", f"--json={tmp_path / 'out.json'}"]
-    subprocess.run(command, check=True)
-    results = json.loads((tmp_path / "out.json").read_text())
-    assert [result["case"] for result in results] == [
-        "infer_8",
-        "sweep_once_4",
-        "sweep_loop_4",
-        "train_2x4",
-        "uav_evaluate_quick_4",
-        "uav_update_quick_2x4",
-        *("mec_train_1x50", "mec_embed_8", "mec_search_1", "mec_search_256", "mec_index_40"),
-        *("mec_serve_1x3", "mec_serve_16x32"),
-        "study_codecs_6x2x4",
-        *(f"channel_{name}_1x8" for name in ("awgn", "rayleigh", "ofdm", "ofdm_pilots")),
-    ]
-    assert all(result["peer"] and result["ours_s"] > 0 and result["peer_s"] > 0 for result in results)
-    assert [result["same_neighbours"] for result in results if "search" in result["case"]] == [1, 1]
-    assert not any(error for result in results for error in result.get("errors", {}).values())

@@ -13,7 +13,7 @@ import jaxwir
 from jaxwir import config, pure, reinforce, train
 from jaxwir.data.batches import Batch
 from jaxwir.nn import ops, pretrained
-from jaxwir.nn.blocks import as_array
+from jaxwir.nn.layouts import as_array
 from jaxwir.nn.resnet import ResNet
 from jaxwir.systems.uav.assembly import Assembly
 

@@ -14,9 +14,10 @@ from jaxwir import pure
 from jaxwir.cost import Cost
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
-from jaxwir.nn.blocks import AnyMaps, as_array, blockwise, whole
-from jaxwir.nn.feature_maps import FeatureMaps
+from jaxwir.nn.blocks import blockwise
+from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps
 from jaxwir.nn.layers import BatchNorm, Conv
+from jaxwir.nn.layouts import as_array, whole
 from jaxwir.nn.plain import Block, Bottleneck, Head
 from jaxwir.nn.units import EXPANSION, FoldedUnit, Units, UnitShape, padded_width
 from jaxwir.plugins import sizes
@@ -170,7 +171,7 @@ class PyramidNet(nnx.Module):
         return as_array(self._units(self.stem_norm(self.stem.maps(images)), 0, cut))
 
     def back(self, features: ops.Maps, cut: int) -> Logits:
-        return self.head(self.norm(self._units(features, cut, self.depth)).relu().means())
+        return self.head(self.norm(self._units(ops.cast(features, self.stem.dtype), cut, self.depth)).relu().means())
 
     def costs(self, image_size: int) -> list[tuple[tuple[int, ...], Cost]]:
         """The output shape and the cost of the stem, each unit and the head, without the padding."""

@@ -14,12 +14,11 @@ import jax.numpy as jnp
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.sharding import PartitionSpec
-from jax.typing import DTypeLike
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, PyTree
 
 from jaxwir.nn import ops
-from jaxwir.nn.feature_maps import FeatureMaps, Interleaved, Kernel, Window
-from jaxwir.nn.planar import Planar
+from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps
+from jaxwir.nn.planar.maps import Planar
 
 BLOCK_PIXELS = 1024
 
@@ -27,48 +26,7 @@ KEPT = jax.checkpoint_policies.save_only_these_names("kept")
 """The `jax.checkpoint` policy that stores what passed through `keep`, and computes the rest again."""
 
 Work = Callable[..., PyTree]
-AnyMaps = ops.Maps | FeatureMaps
 _Tree = TypeVar("_Tree")
-
-
-def _layout() -> type[FeatureMaps]:
-    return Planar if ops.on_cpu() else Interleaved
-
-
-def laid_out(x: AnyMaps) -> FeatureMaps:
-    """Within `blockwise`: the maps in this backend's layout."""
-    return x if isinstance(x, FeatureMaps) else _layout().of(x)
-
-
-def whole(x: AnyMaps) -> FeatureMaps:
-    """Outside `blockwise`: the same, in the blocks that suit maps of this size."""
-    if isinstance(x, Planar):
-        return x.in_blocks_of(_shares((x,))[-1])
-    return blockwise(lambda _, x: laid_out(x), None, x)
-
-
-def as_array(x: AnyMaps) -> ops.Maps:
-    """Outside `blockwise`: the maps as NHWC."""
-    return blockwise(lambda _, x: x.array(), None, x) if isinstance(x, FeatureMaps) else x
-
-
-def pack(
-    kernel: Float[Array, "size size k n"],
-    dtype: DTypeLike,
-    *,
-    pixels: int | None,
-    stride: int = 1,
-    padding: tuple[int, int] | None = None,
-    layout: type[FeatureMaps] | None = None,
-) -> Kernel:
-    """A square HWIO kernel for `FeatureMaps.conv`. `pixels` is how many a training step convolves, or None if frozen.
-
-    By default the output has ceil(size / stride) pixels a side. Odd kernels are then centred, as with PyTorch's
-    `padding=k // 2`, which at stride 2 is not XLA's "SAME".
-    """
-    size, _, inputs, _ = kernel.shape
-    window = Window(size, stride, padding or ((size - 1) // 2, size // 2), inputs)
-    return (layout or _layout()).pack(kernel, window, dtype, pixels)
 
 
 def _named(x: Array) -> Array:
@@ -91,7 +49,7 @@ def _each(tree: PyTree, if_planar: Callable, if_array: Callable) -> PyTree:
     return jax.tree.map(lambda x: if_planar(x) if is_planar(x) else if_array(x), tree, is_leaf=is_planar)
 
 
-def _shares(per_image: tuple) -> tuple[tuple[str, ...], int]:
+def shares(per_image: tuple) -> tuple[tuple[str, ...], int]:
     """The mesh's axes that the batch is spread over, and the images in a block."""
     shapes = [x.shape for x in jax.tree.leaves(per_image, lambda x: isinstance(x, FeatureMaps))]
     images, pixels = shapes[0][0], max(shape[1] * shape[2] for shape in shapes if len(shape) == 4)
@@ -128,7 +86,7 @@ class _Job(NamedTuple):
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _blockwise(job: _Job, weights: PyTree, blocks: tuple) -> tuple[PyTree, PyTree, PyTree]:
+def _blockwise(job: _Job, weights: PyTree, blocks: tuple) -> tuple:
     def step(*args: PyTree) -> tuple[None, PyTree]:
         result = job.work(*args)
         return None, (result, result.power_sums() if job.measures else None)
@@ -159,8 +117,8 @@ _blockwise.defvjp(_forward, _backward)
 def _run(work: Work, weights: PyTree, per_image: tuple, measures: bool, hands_on: bool) -> tuple:
     if not ops.on_cpu():
         result = work(weights, *per_image)
-        return (result := keep(result), result.power_sums(), per_image[0]) if measures else (result,)
-    axes, size = _shares(per_image)
+        return (kept := keep(result), kept.power_sums(), per_image[0]) if measures else (result,)
+    axes, size = shares(per_image)
     blocks = _each(per_image, lambda x: x.in_blocks_of(size), lambda x: x.reshape(-1, size, *x.shape[1:]))
     results = _blockwise(_Job(work, axes, measures, hands_on), weights, blocks)
     return _each(results, lambda x: x, lambda x: x.reshape(-1, *x.shape[2:]))
@@ -184,12 +142,6 @@ def measured(work: Work, weights: PyTree, maps: AnyMaps, *, hands_on: bool = Fal
     return _run(work, weights, (maps,), True, hands_on)
 
 
-def conv_in_place(x: ops.Maps, kernel: Array, dtype: DTypeLike, **window: Any) -> ops.Maps:
-    """A convolution of NHWC maps as they lie, where a change of layout would not pay. `pack` has the options."""
-    packed = pack(kernel, dtype, pixels=x.size, layout=Interleaved, **window)
-    return blockwise(lambda kernel, x: Interleaved(x).conv(kernel).array(), packed, x)
-
-
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _scan(body: Work, carry: PyTree, each: PyTree) -> tuple[PyTree, PyTree]:
     return _scan_bits(body, carry, each)
@@ -199,7 +151,7 @@ def _scan_bits(body: Work, carry: PyTree, each: PyTree, *, reverse: bool = False
     def step(*args: PyTree) -> PyTree:
         return ops.to_bits(body(*ops.from_bits(args)))
 
-    return ops.from_bits(lax.scan(step, *ops.to_bits((carry, each)), reverse=reverse))
+    return ops.from_bits(lax.scan(step, ops.to_bits(carry), ops.to_bits(each), reverse=reverse))
 
 
 def _scan_forward(body: Work, carry: PyTree, each: PyTree) -> tuple[PyTree, PyTree]:

@@ -13,9 +13,10 @@ from jaxtyping import Array, Float
 
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
-from jaxwir.nn.blocks import AnyMaps, as_array, blockwise, conv_in_place, laid_out, pack
-from jaxwir.nn.feature_maps import FeatureMaps, Interleaved, Kernel
+from jaxwir.nn.blocks import blockwise
+from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps, Interleaved, Kernel
 from jaxwir.nn.layers import Affine, BatchNorm
+from jaxwir.nn.layouts import as_array, conv_in_place, laid_out, pack
 from jaxwir.nn.resnet import ConvNorm, Folded
 from jaxwir.nn.units import round_up
 

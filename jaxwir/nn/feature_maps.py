@@ -1,6 +1,6 @@
 """A batch of feature maps, whatever its layout in memory, and the layout that accelerators use.
 
-Networks are written once, against `FeatureMaps`. `blocks` picks the layout, and packs the kernels to match.
+Networks are written once, against `FeatureMaps`. `layouts` picks the layout, and packs the kernels to match.
 """
 
 import abc
@@ -136,6 +136,9 @@ class FeatureMaps(abc.ABC):
     def with_power_gradient(self, x: Self, grad: Float[Array, "2 channels"]) -> Self:
         """This gradient of x, plus what x gets through its `power_sums`."""
         return ((x * (2 * grad[1]) + grad[0]).inside() + self).astype(self.dtype)
+
+
+AnyMaps = ops.Maps | FeatureMaps
 
 
 def pooled_counts(height: int, width: int) -> Float[np.ndarray, "rows columns"]:

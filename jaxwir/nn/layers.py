@@ -10,9 +10,9 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, Int, UInt8
 
-from jaxwir.nn import ops
-from jaxwir.nn.blocks import AnyMaps, as_array, blockwise, conv_in_place, keep, laid_out, pack
-from jaxwir.nn.feature_maps import FeatureMaps, Interleaved
+from jaxwir.nn import layouts, ops
+from jaxwir.nn.blocks import blockwise, keep
+from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps, Interleaved
 
 Images = UInt8[Array, "batch height width 3"]
 Channels = Float[Array, " channels"]
@@ -54,14 +54,10 @@ class Conv(nnx.Module):
         self.stride, self.dtype = stride, dtype
 
     def maps(self, x: AnyMaps) -> FeatureMaps:
-        """The convolution, left in the layout that the next one reads."""
-        kernel = pack(self.kernel[...], self.dtype, pixels=int(np.prod(x.shape[:3])), stride=self.stride)
-        return blockwise(lambda kernel, x: laid_out(x).conv(kernel), kernel, x)
+        return layouts.conv_to_maps(x, self.kernel[...], self.dtype, stride=self.stride)
 
     def __call__(self, x: ops.Maps) -> ops.Maps:
-        if (len(self.kernel), self.stride) == (3, 1):
-            return as_array(self.maps(x))
-        return conv_in_place(x, self.kernel[...], self.dtype, stride=self.stride)
+        return layouts.conv(x, self.kernel[...], self.dtype, stride=self.stride)
 
     def upsampled(self, x: ops.Maps, height: int, width: int) -> ops.Maps:
         """The convolution, at stride 1, of x enlarged to this size by repeating its pixels."""
@@ -70,11 +66,12 @@ class Conv(nnx.Module):
             return self(x[:, rows][:, :, columns])
         # Each tap meets each of the few distinct pixels once, and a table of ones adds the products up in place.
         size, _, inputs, outputs = self.kernel.shape
-        kernel, dtype = self.kernel[...].transpose(2, 0, 1, 3).reshape(inputs, -1), self.dtype
-        table = np.einsum("hia,wjb->hwabij", _sources(rows, size, x.shape[1]), _sources(columns, size, x.shape[2]))
+        kernel, dtype = self.kernel[...].reshape(-1, inputs, outputs), self.dtype
+        table = np.einsum("hia,wjb->hwijab", _sources(rows, size, x.shape[1]), _sources(columns, size, x.shape[2]))
 
         def work(kernel: Array, x: ops.Maps) -> ops.Maps:
-            products = ops.matmul(x, kernel, dtype).reshape(len(x), -1, outputs)
+            by_tap = jax.vmap(ops.matmul, (0, 0, None))(jnp.broadcast_to(x, (len(kernel), *x.shape)), kernel, dtype)
+            products = ops.row_major(by_tap.swapaxes(0, 1).reshape(len(x), -1, outputs))
             tables = jnp.broadcast_to(table.reshape(height * width, -1), (len(x), height * width, products.shape[1]))
             return (tables @ products).reshape(len(x), height, width, outputs)
 
@@ -140,7 +137,8 @@ class BatchNorm(nnx.Module):
             return self.fixed_affine()
         x = x if isinstance(x, FeatureMaps) else Interleaved(x)
         sums = power_sums(x)[1] if sums is None else sums.reshape(-1, 2, x.shape[-1]).sum(0)
-        return self.observe(*keep(sums / x.pixels), x.pixels)
+        mean, mean_square = keep(sums / x.pixels)
+        return self.observe(mean, mean_square, x.pixels)
 
     def __call__(self, x: _Maps) -> _Maps:
         return self.affine(x)(x)

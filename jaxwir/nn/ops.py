@@ -129,7 +129,7 @@ def patches(x: Maps, size: int, stride: int, dtype: DTypeLike) -> Maps:
     return from_bits(_taps(written(to_bits(cast(x, dtype))), size, stride)).astype(jnp.float32)
 
 
-patches.defjvp(lambda size, stride, dtype, xs, dxs: (patches(*xs, size, stride, dtype), _taps(*dxs, size, stride)))
+patches.defjvp(lambda size, stride, dtype, xs, dxs: (patches(*xs, size, stride, dtype), _taps(dxs[0], size, stride)))
 
 
 def even(x: Maps) -> Maps:

@@ -8,8 +8,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxwir.nn import ops
-from jaxwir.nn.blocks import AnyMaps, blockwise, laid_out, whole
-from jaxwir.nn.feature_maps import FeatureMaps
+from jaxwir.nn.blocks import blockwise
+from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps
+from jaxwir.nn.layouts import laid_out, whole
 from jaxwir.nn.resnet import ConvNorm, Folded, join
 from jaxwir.nn.units import EXPANSION
 

@@ -12,8 +12,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxwir.nn import ops
-from jaxwir.nn.blocks import as_array
 from jaxwir.nn.feature_maps import FeatureMaps
+from jaxwir.nn.layouts import as_array
 from jaxwir.nn.resnet import Trunk
 
 Gains = Float[Array, "batch gains"]

@@ -12,9 +12,10 @@ from jaxtyping import Array, Float
 
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
-from jaxwir.nn.blocks import AnyMaps, as_array, blockwise, laid_out, measured, pack, whole
-from jaxwir.nn.feature_maps import FeatureMaps, Kernel
+from jaxwir.nn.blocks import blockwise, measured
+from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps, Kernel
 from jaxwir.nn.layers import Affine, BatchNorm, Conv
+from jaxwir.nn.layouts import as_array, laid_out, pack, whole
 
 _STEM = 7
 

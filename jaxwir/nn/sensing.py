@@ -17,8 +17,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, UInt
 
 from jaxwir.nn import ops, tiles
-from jaxwir.nn.blocks import blockwise, laid_out, pack
+from jaxwir.nn.blocks import blockwise
 from jaxwir.nn.feature_maps import Kernel
+from jaxwir.nn.layouts import laid_out, pack
 
 Measurements = Float[Array, "batch rows columns measurements"]
 Sent = Bool[Array, "batch rows columns"]
@@ -179,10 +180,6 @@ class Sensing(nnx.Module):
     ) -> None:
         self.rate, self.bits = rate, bits
         self.sampler, self.reconstructor = Sampler(cell, rate), Reconstructor(stages, width, dtype, rngs)
-
-    @property
-    def bits_per_cell(self) -> int:
-        return self.sampler.kernel.shape[-1] * self.bits
 
     def encode(self, images: ops.Maps, sent: Sent | None = None) -> Code:
         """The quantised measurements of these cells, by default of all."""

@@ -21,9 +21,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxwir.nn import ops
-from jaxwir.nn.blocks import KEPT, AnyMaps, blockwise, keep, laid_out, measured, pack, scan, whole
-from jaxwir.nn.feature_maps import FeatureMaps, Kernel
+from jaxwir.nn.blocks import KEPT, blockwise, keep, measured, scan
+from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps, Kernel
 from jaxwir.nn.layers import Affine, BatchNorm, power_sums
+from jaxwir.nn.layouts import laid_out, pack, whole
 
 EXPANSION = 4
 _WIDE = 64

@@ -66,3 +66,13 @@ def merge(earlier: Iterable[Row], later: Iterable[Row]) -> list[Row]:
     """Both sets of rows, in order. A point that was measured again keeps its later row."""
     points = {row.point: row for row in (*earlier, *later)}
     return [points[key] for key in sorted(points)]
+
+
+def by_split(rows: Sequence[Any]) -> list[list[Any]]:
+    """The test rows and then the validation rows, of those that there are."""
+    return [[row for row in rows if row.split == split] for split in sorted({row.split for row in rows})]
+
+
+def first_split(rows: Sequence[Any]) -> list[Any]:
+    """The test rows, or else the validation rows."""
+    return next(iter(by_split(rows)), [])

@@ -26,8 +26,7 @@ def _percent(*shares: float) -> list[str]:
 def tables(run: str, rows: Sequence[Row]) -> list[Table]:
     header = ["sent", "bytes", "top-1 %", "95% interval", *(f"recall@{k} %" for k in RECALL_AT), "mAP %"]
     found = []
-    for split in sorted({row.split for row in rows}):
-        own = [row for row in rows if row.split == split]
+    for own in results.by_split(rows):
         lines = [
             [
                 _SENT[row.scheme],
@@ -38,19 +37,14 @@ def tables(run: str, rows: Sequence[Row]) -> list[Table]:
             ]
             for row in own
         ]
-        title = f"{run}: {own[0].images:,} {split} images, searched among {own[0].gallery:,} training images"
+        title = f"{run}: {own[0].images:,} {own[0].split} images, searched among {own[0].gallery:,} training images"
         found.append(Table(title, header, lines))
     return found
 
 
-def _first_split(rows: list) -> list:
-    """The test rows, or else the validation rows."""
-    return [row for row in rows if row.split == min(row.split for row in rows)]
-
-
 def _by_class(folder: Workdir) -> list[ClassRow]:
     path = folder.details / CLASSES
-    return _first_split(results.read(path, ClassRow)) if path.exists() else []
+    return results.first_split(results.read(path, ClassRow)) if path.exists() else []
 
 
 def details(folders: Mapping[str, Workdir]) -> list[Table]:
@@ -93,7 +87,10 @@ def _recalls(run: str, rows: list[ClassRow]) -> Figure:
 
 
 def figures(folders: Mapping[str, Workdir]) -> Iterator[tuple[str, Figure]]:
-    yield "bytes", _bytes({run: _first_split(results.read(folder.results, Row)) for run, folder in folders.items()})
+    yield (
+        "bytes",
+        _bytes({run: results.first_split(results.read(folder.results, Row)) for run, folder in folders.items()}),
+    )
     for index, (run, folder) in enumerate(folders.items(), 1):
         if rows := _by_class(folder):
             yield f"classes-{index}" if len(folders) > 1 else "classes", _recalls(run, rows)

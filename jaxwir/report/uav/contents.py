@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from matplotlib.figure import Figure
 
+from jaxwir.report.results import by_split, first_split
 from jaxwir.report.tables import Table
 from jaxwir.report.uav import charts, gallery
 from jaxwir.report.uav.rows import POLICIES, SIX, BudgetRow, CountRow, Examples, RateRow, Row, read
@@ -13,11 +14,6 @@ from jaxwir.workdir import Workdir
 TEMPLATE = "uav/page.html.jinja"
 
 AnyRow = TypeVar("AnyRow", Row, BudgetRow, CountRow, RateRow)
-
-
-def _by_split(rows: Sequence[AnyRow]) -> list[list[AnyRow]]:
-    """The test rows and then the validation rows, of those that there are."""
-    return [[row for row in rows if row.split == split] for split in sorted({row.split for row in rows})]
 
 
 def _accuracies(columns: Sequence[Sequence[Row | BudgetRow]]) -> list[list[str]]:
@@ -43,7 +39,7 @@ def _source(row: Row | BudgetRow | RateRow) -> str:
 
 def tables(run: str, rows: Sequence[Row]) -> list[Table]:
     found = []
-    for own in _by_split(rows):
+    for own in by_split(rows):
         if not (learned := sorted((row for row in own if row.policy == "learned"), key=lambda row: row.point)):
             continue
         lines = [
@@ -62,11 +58,11 @@ def tables(run: str, rows: Sequence[Row]) -> list[Table]:
 def details(folders: Mapping[str, Workdir]) -> list[Table]:
     found = []
     for run, folder in folders.items():
-        for own in _by_split(read(folder, BudgetRow)):
+        for own in by_split(read(folder, BudgetRow)):
             budgets = sorted({row.blocks for row in own})
             lines = _accuracies([[row for row in own if row.blocks == budget] for budget in budgets])
             found.append(Table(f"{run}: fixed budgets; {_source(own[0])}", ["blocks", *map(str, budgets)], lines))
-        for rates in _by_split(read(folder, RateRow)):
+        for rates in by_split(read(folder, RateRow)):
             header = ["sampling rate", "linear PSNR (dB)", "deep PSNR (dB)", "linear SSIM", "deep SSIM"]
             lines = [[f"{r.rate:g}", *(f"{x:.2f}" for x in r[1:3]), *(f"{x:.4f}" for x in r[3:5])] for r in rates]
             found.append(Table(f"{run}: reconstruction of whole images; {_source(rates[0])}", header, lines))
@@ -75,7 +71,7 @@ def details(folders: Mapping[str, Workdir]) -> list[Table]:
 
 def _shown(folder: Workdir, kind: type[AnyRow]) -> list[AnyRow]:
     """Figures show the test images, or the validation images if only those were swept."""
-    return sorted(next(iter(_by_split(read(folder, kind))), []), key=lambda row: row.point)
+    return sorted(first_split(read(folder, kind)), key=lambda row: row.point)
 
 
 def figures(folders: Mapping[str, Workdir]) -> Iterator[tuple[str, Figure]]:

@@ -1,6 +1,5 @@
 """From checked settings to a model, its link and its stages. Every part is tried on shapes alone first."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,25 +8,20 @@ import jax.numpy as jnp
 from flax import nnx
 from numpy.typing import ArrayLike
 
-from jaxwir import devices, plugins, pure, snr
+from jaxwir import plugins, pure, snr
+from jaxwir.assembler import PROBE_BATCH, Assembler
 from jaxwir.channels import Link
-from jaxwir.config import Settings
-from jaxwir.data.batches import Augment
-from jaxwir.data.dataset import Dataset
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
 from jaxwir.nn.layers import Standardise
-from jaxwir.optimizers import Recipe
 from jaxwir.steps import Stage
 from jaxwir.systems.e2e import model as e2e
-
-_PROBE_BATCH = 2
 
 
 def link(section: Mapping[str, Any]) -> Link:
     """The channel that a config section names."""
     channel, options = plugins.load("channel", section)
-    what, z = f"the channel {section['name']}", jax.ShapeDtypeStruct((_PROBE_BATCH, 8), jnp.complex64)
+    what, z = f"the channel {section['name']}", jax.ShapeDtypeStruct((PROBE_BATCH, 8), jnp.complex64)
     if pilots(section) < 0:
         raise JaxwirError(f"channel.pilots must be 0 or more, not {pilots(section)}")
     with plugins.blamed_on(what):
@@ -42,12 +36,8 @@ def pilots(channel: Mapping[str, Any]) -> int:
     return channel.get("pilots", 0)
 
 
-@dataclasses.dataclass(frozen=True)
-class Assembly:
-    """Builds the model that the settings describe, for this many classes."""
-
-    settings: Settings
-    classes: int
+class Assembly(Assembler):
+    BORDER = "constant"
 
     @property
     def data_symbols(self) -> int:
@@ -57,21 +47,16 @@ class Assembly:
             raise JaxwirError(f"channel.pilots={spent} leaves none of the symbols={symbols} for data")
         return symbols - spent
 
-    def _part(self, kind: str, **supplied: Any) -> Any:
-        dtype = devices.compute_dtype(self.settings["precision"])
-        return plugins.build(kind, self.settings[kind], dtype=dtype, **supplied)
-
     def backbone(self, rngs: nnx.Rngs) -> Any:
-        backbone = self._part("backbone", classes=self.classes, rngs=rngs)
+        backbone = self._part("backbone", rngs, classes=self.classes)
         if not (isinstance(backbone, nnx.Module) and all(hasattr(backbone, a) for a in ("depth", "front", "back"))):
-            name = self.settings["backbone"]["name"]
-            raise JaxwirError(f"the backbone {name} must be an nnx.Module with depth, front and back")
+            raise JaxwirError(f"{self._title('backbone')} must be an nnx.Module with depth, front and back")
         return backbone
 
     def codec(self, shape: tuple[int, ...], rngs: nnx.Rngs) -> tuple[nnx.Module, nnx.Module]:
-        pair = self._part("codec", shape=shape, symbols=self.data_symbols, rngs=rngs)
+        pair = self._part("codec", rngs, shape=shape, symbols=self.data_symbols)
         if not (isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(p, nnx.Module) for p in pair)):
-            raise JaxwirError(f"the codec {self.settings['codec']['name']} must return two nnx.Modules")
+            raise JaxwirError(f"{self._title('codec')} must return two nnx.Modules")
         return pair[0], pair[1]
 
     @staticmethod
@@ -83,31 +68,31 @@ class Assembly:
         """Stand-in features at a cut, for use while tracing shapes."""
         self.require_cut(backbone, cut)
         side = self.settings["data"]["image_size"]
-        return backbone.front(jnp.zeros((_PROBE_BATCH, side, side, 3)), cut)
+        return backbone.front(jnp.zeros((PROBE_BATCH, side, side, 3)), cut)
 
     def feature_shape(self, cut: int) -> tuple[int, ...]:
         return ops.shapes_of(lambda: self.features(self.backbone(nnx.Rngs(0)), cut)).shape[1:]
 
     def check_backbone(self) -> tuple[int, ...]:
         """The shape of one image's features at the cut, once both halves have been tried."""
-        cut, name = self.settings["cut"], f"the backbone {self.settings['backbone']['name']}"
+        cut, name = self.settings["cut"], self._title("backbone")
 
         def probe() -> jax.Array:
             backbone = self.backbone(nnx.Rngs(0))
             features = self.features(backbone, cut)
-            pure.expect(name, backbone.back(features, cut), (_PROBE_BATCH, self.classes))
+            pure.expect(name, backbone.back(features, cut), (PROBE_BATCH, self.classes))
             return features
 
         with plugins.blamed_on(name):
             return ops.shapes_of(probe).shape[1:]
 
     def check_codec(self, shape: tuple[int, ...]) -> None:
-        name = f"the codec {self.settings['codec']['name']}"
+        name = self._title("codec")
 
         def probe() -> None:
-            (encoder, decoder), features = self.codec(shape, nnx.Rngs(0)), jnp.zeros((_PROBE_BATCH, *shape))
+            (encoder, decoder), features = self.codec(shape, nnx.Rngs(0)), jnp.zeros((PROBE_BATCH, *shape))
             values = encoder(features)
-            pure.expect(f"the encoder of {name}", values, (_PROBE_BATCH, 2 * self.data_symbols))
+            pure.expect(f"the encoder of {name}", values, (PROBE_BATCH, 2 * self.data_symbols))
             pure.expect(f"the decoder of {name}", decoder(values), features.shape)
 
         with plugins.blamed_on(name):
@@ -125,10 +110,7 @@ class Assembly:
     def builder(
         self, mean: ArrayLike = (0, 0, 0), std: ArrayLike = (1, 1, 1), shape: tuple[int, ...] = ()
     ) -> Callable[[], e2e.SplitClassifier]:
-        """A function that makes the freshly initialised model, for pixels of this mean and deviation.
-
-        `shape` is that of the features, if it is known already.
-        """
+        """For pixels of this mean and deviation. `shape` is that of the features, if it is known already."""
         shape = shape or self.feature_shape(self.settings["cut"])
 
         def build() -> e2e.SplitClassifier:
@@ -138,13 +120,6 @@ class Assembly:
 
         return build
 
-    def first_weights(self, data: Dataset) -> pure.Weights:
-        return pure.initialise(self.builder(*data.pixel_statistics()))
-
     def stages(self) -> list[Stage]:
-        recipes = {name: Recipe(**fields) for name, fields in self.settings["stages"].items()}
         snr_db = snr.interval(self.settings["train_snr_db"])
-        return e2e.stages(recipes, link(self.settings["channel"]), snr_db, self.settings["label_smoothing"])
-
-    def augment(self) -> Augment:
-        return Augment(**self.settings["augment"])
+        return e2e.stages(self._recipes, link(self.settings["channel"]), snr_db, self.settings["label_smoothing"])

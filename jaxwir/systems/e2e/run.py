@@ -41,7 +41,7 @@ class Run(trained.Run):
 
     @functools.cached_property
     def _unsplit(self) -> Frozen | None:
-        return self._frozen("backbone") if self._stages[0].name == "backbone" else None
+        return self._frozen(self.weights("backbone")) if self._stages[0].name == "backbone" else None
 
     def _channel(self, changes: str | Mapping[str, Any] | None) -> config.Settings:
         changes = {"name": changes} if isinstance(changes, str) else changes or {}
@@ -96,11 +96,8 @@ class Run(trained.Run):
     ) -> Prediction:
         """Send each picture once through the whole system. Pictures are image files, or an array of images."""
         config.check(self.config | {"seed": seed})
-        level, *more = snr.points(snr_db)
-        if more:
-            raise JaxwirError("predict takes one SNR; sweep takes a list")
         link, pixels = assembly.link(self._channel(channel)), self._pixels(pictures)
-        shared = np.float32(level), np.uint32(seed)
+        shared = np.float32(snr.single(snr_db)), np.uint32(seed)
         return self._prediction(self._model.collect(_send, (pixels,), *shared, static=(link,), title="predict"))
 
     def transmit(self, pictures: Pictures) -> np.ndarray:

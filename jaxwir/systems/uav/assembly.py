@@ -1,39 +1,30 @@
 """From checked settings to the drone system's model, link and stages."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax.typing import DTypeLike
 
-from jaxwir import devices, plugins, pure
-from jaxwir.config import Settings
-from jaxwir.data.batches import Augment
+from jaxwir import plugins, pure
+from jaxwir.assembler import PROBE_BATCH, Assembler
 from jaxwir.data.dataset import Dataset
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops, pretrained, sensing
 from jaxwir.nn.policy import Policy
 from jaxwir.nn.pretrained import standardise
 from jaxwir.nn.resnet import ResNet
-from jaxwir.optimizers import Recipe
 from jaxwir.steps import Stage
 from jaxwir.systems.uav import objectives
 from jaxwir.systems.uav.model import Drone, Layout
 from jaxwir.uplink import Uplink
 
-_PROBE_BATCH = 2
 _PRETRAINING_VALUES = 2**25
 
 
-@dataclasses.dataclass(frozen=True)
-class Assembly:
-    """Builds the model that the settings describe, for this many classes."""
-
-    settings: Settings
-    classes: int
+class Assembly(Assembler):
+    BORDER = "reflect"  # black borders would look like content
 
     @property
     def link(self) -> Uplink:
@@ -52,13 +43,9 @@ class Assembly:
     def other_rates(self) -> list[float]:
         return sorted(set(self.settings["sensing"]["other_rates"]) - {self.settings["sensing"]["rate"]})
 
-    @property
-    def _dtype(self) -> DTypeLike:
-        return devices.compute_dtype(self.settings["precision"])
-
     def _classifier(self, rngs: nnx.Rngs) -> Any:
         section = self.settings["classifier"]
-        classifier = plugins.build("classifier", section, classes=self.classes, dtype=self._dtype, rngs=rngs)
+        classifier = self._part("classifier", rngs, classes=self.classes)
         if not isinstance(classifier, nnx.Module):
             raise JaxwirError(f"the classifier {section['name']} must be an nnx.Module")
         if self.settings["pretrained"]["classifier"] and not isinstance(classifier, ResNet):
@@ -76,7 +63,7 @@ class Assembly:
         options = {name: self.settings["sensing"][name] for name in ("cell", "bits", "stages", "width")}
         rates = self.settings["sensing"]["rate"], *self.other_rates
         own, *others = (sensing.Sensing(rate=rate, **options, dtype=self._dtype, rngs=rngs) for rate in rates)
-        return Drone(self.settings["data"]["image_size"], self.settings["grid"], own, others, policy, classifier)
+        return Drone(self.layout, own, others, policy, classifier)
 
     def builder(self) -> Callable[[], Drone]:
         return self._build
@@ -87,15 +74,15 @@ class Assembly:
 
     def check(self) -> None:
         objective, side = self.objective(), self.settings["data"]["image_size"]
-        classifier, reward = (f"the {kind} {self.settings[kind]['name']}" for kind in ("classifier", "reward"))
+        classifier, reward = self._title("classifier"), self._title("reward")
 
         def probe() -> None:
             self._policy(nnx.Rngs(0))
             with plugins.blamed_on(classifier):
-                logits = self._classifier(nnx.Rngs(0))(jnp.zeros((_PROBE_BATCH, side, side, 3)))
-            pure.expect(classifier, logits, (_PROBE_BATCH, self.classes))
+                logits = self._classifier(nnx.Rngs(0))(jnp.zeros((PROBE_BATCH, side, side, 3)))
+            pure.expect(classifier, logits, (PROBE_BATCH, self.classes))
             with plugins.blamed_on(reward):
-                ones = jnp.ones((_PROBE_BATCH, 1, 2))
+                ones = jnp.ones((PROBE_BATCH, 1, 2))
                 pure.expect(reward, objective.reward(ones, ones, **dict(objective.reward_options)), ones.shape)
 
         ops.shapes_of(probe)
@@ -114,8 +101,6 @@ class Assembly:
         return jax.device_get(pure.split(model)[1])
 
     def stages(self) -> list[Stage]:
-        recipes = {name: Recipe(**fields) for name, fields in self.settings["stages"].items()}
-        return objectives.stages(recipes, self.objective(), self.settings["label_smoothing"], bool(self.other_rates))
-
-    def augment(self) -> Augment:
-        return Augment(**self.settings["augment"], border="reflect")  # black borders would look like content
+        return objectives.stages(
+            self._recipes, self.objective(), self.settings["label_smoothing"], bool(self.other_rates)
+        )

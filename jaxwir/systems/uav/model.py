@@ -1,5 +1,7 @@
 """Kang, Song, Guo, Qin and Yu (arXiv 2112.10948): a drone sends the blocks that a server's classifier needs."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,14 +25,28 @@ def to_pixels(x: ops.Maps) -> Images:
     return jnp.rint(x * PIXEL_STD + PIXEL_MEAN).clip(0, 255).astype(jnp.uint8)
 
 
+@dataclasses.dataclass(frozen=True)
 class Layout:
     """Where the blocks and the sensing cells lie. Its methods take NumPy and JAX arrays alike."""
 
-    def __init__(self, size: int, grid: int, cell: int, bits_per_cell: int) -> None:
-        self.grid, self.side, self._bits_per_cell = grid, size // cell, bits_per_cell
-        self.tile = 1 if self.side % grid else self.side // grid  # so many cells a side are always sent together
-        touches = overlaps(grid, self.side).T > 0
-        self._touches = np.kron(touches, touches).astype(np.float32)
+    size: int
+    grid: int
+    cell: int
+    bits_per_cell: int
+
+    @property
+    def side(self) -> int:
+        return self.size // self.cell
+
+    @property
+    def tile(self) -> int:
+        """So many cells a side are always sent together."""
+        return 1 if self.side % self.grid else self.side // self.grid
+
+    @functools.cached_property
+    def _touches(self) -> np.ndarray:
+        touches = overlaps(self.grid, self.side).T > 0
+        return np.kron(touches, touches).astype(np.float32)
 
     def cells(self, masks: Masks | np.ndarray) -> Any:
         """The cells to send: all that a chosen block touches, which is more than its area if they do not tile it."""
@@ -38,25 +54,21 @@ class Layout:
 
     def bits(self, masks: Masks | np.ndarray) -> Any:
         """The whole message: the mask, the quantiser's range, and the cells."""
-        return self.grid**2 + PEAK_BITS + self._bits_per_cell * self.cells(masks).sum((-2, -1))
+        return self.grid**2 + PEAK_BITS + self.bits_per_cell * self.cells(masks).sum((-2, -1))
 
 
 class Drone(nnx.Module):
     """The drone runs `select` and `transmit`, and the server `receive`. `rates` only show sensing at other rates."""
 
     def __init__(
-        self, size: int, grid: int, sensing: Sensing, rates: Sequence[Sensing], policy: Policy, classifier: Any
+        self, layout: Layout, sensing: Sensing, rates: Sequence[Sensing], policy: Policy, classifier: Any
     ) -> None:
         self.sensing, self.rates, self.policy, self.classifier = sensing, nnx.List(rates), policy, classifier
-        self.size, self.grid = size, grid
+        self.layout = layout
 
     def parts(self) -> dict[str, Any]:
         policy = {f"policy.{name}": getattr(self.policy, name) for name in ("image", "gain", "joint")}
         return {"sensing": self.sensing, "rates": self.rates, "classifier": self.classifier, **policy}
-
-    @property
-    def layout(self) -> Layout:
-        return Layout(self.size, self.grid, self.sensing.sampler.cell, self.sensing.bits_per_cell)
 
     def choose(self, images: Images, gain_db: Gains) -> Choice:
         return self.policy(standardise(images), gain_db)

@@ -69,13 +69,13 @@ class AnyBlocks:
     link: Uplink | None = None
 
     def __call__(self, model: Drone, key: Key[Array, ""], batch: Batch) -> Outputs:
-        x, count, blocks = standardise(batch.images), len(batch.images), model.grid**2
+        x, count, blocks = standardise(batch.images), len(batch.images), model.layout.grid**2
         order_key, choice_key, gain_key = jax.random.split(key, 3)
         size, policy, learned, thumbnail = jax.random.uniform(choice_key, (4, count))
         budget = jnp.minimum(((blocks + 2.0) ** size).astype(int), blocks)
         rest = 1 - _FIXED_SHARE * (len(orders.NAMES) - 1)
         shares = np.cumsum([rest if name == "random" else _FIXED_SHARE for name in orders.NAMES])
-        ranks = orders.ranks(jax.random.split(order_key, count), x, model.grid)
+        ranks = orders.ranks(jax.random.split(order_key, count), x, model.layout.grid)
         own = jnp.take_along_axis(ranks, (policy[:, None] >= shares[:-1]).sum(1)[:, None, None], 1)[:, 0]
         masks = own < budget[:, None]
         if self.link:
@@ -83,7 +83,7 @@ class AnyBlocks:
             masks = jnp.where((learned < _LEARNED_SHARE)[:, None], chosen, masks)
         seen = model.rebuild(model.transmit(batch.images, masks))
 
-        blurs = jnp.asarray(whole.blurs(model.layout.bits(np.tri(blocks, dtype=bool)), model.size))[budget - 1]
+        blurs = jnp.asarray(whole.blurs(model.layout.bits(np.tri(blocks, dtype=bool)), model.layout.size))[budget - 1]
         blurred = jnp.einsum("bih,bhwc,bjw->bijc", blurs, x, blurs)
         seen = jnp.where((thumbnail < _THUMBNAIL_SHARE)[:, None, None, None], blurred, seen)
         return cross_entropy(model.classifier(seen), batch.targets, self.label_smoothing)

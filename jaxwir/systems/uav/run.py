@@ -54,13 +54,6 @@ def _receive(model: Drone, _rows: Array, *fields: Array) -> tuple[Array, Array]:
     return jax.nn.softmax(model.classifier(seen)), to_pixels(seen)
 
 
-def _one_gain(gain_db: float) -> np.float32:
-    level, *more = snr.gains(gain_db)
-    if more:
-        raise JaxwirError("give one gain; sweep takes a list")
-    return np.float32(level)
-
-
 class Run(trained.Run):
     Assembly = assembly.Assembly
     Row = uav_rows.Row
@@ -112,7 +105,7 @@ class Run(trained.Run):
 
     def predict(self, pictures: Pictures, gain_db: float = 0.0) -> Prediction:
         """Send each picture once through the whole system. Pictures are image files, or an array of images."""
-        level, grid = _one_gain(gain_db), self.config["grid"]
+        level, grid = np.float32(snr.single(gain_db, "gain")), self.config["grid"]
         masks, chances = self._model.collect(_send, (self._pixels(pictures),), level, title="predict")
         bits = self._assembly.layout.bits(masks)
         latency_s = bits / float(self._assembly.link.rate_bps(level))
@@ -120,7 +113,9 @@ class Run(trained.Run):
 
     def transmit(self, pictures: Pictures, gain_db: float = 0.0) -> list[bytes]:
         """The drone's half: one message for each picture."""
-        masks, code = self._model.collect(_transmit, (self._pixels(pictures),), _one_gain(gain_db), title="transmit")
+        masks, code = self._model.collect(
+            _transmit, (self._pixels(pictures),), np.float32(snr.single(gain_db, "gain")), title="transmit"
+        )
         bits = self.config["sensing"]["bits"]
         return [messages.pack(mask, Code(*fields), bits) for mask, *fields in zip(masks, *code, strict=True)]
 

@@ -42,7 +42,7 @@ def _survey(model: Drone, link: Uplink, rows: Array, images: Array, gains_db: Ar
     faded = jax.vmap(link.fade)(noise_keys(seed, rows, 0))
     gain_db = jnp.column_stack([gains_db[None].repeat(len(rows), 0), faded])
     logits, guess = model.choose(images, gain_db)
-    ranks = orders.ranks(noise_keys(seed, rows, 1), standardise(images), model.grid)
+    ranks = orders.ranks(noise_keys(seed, rows, 1), standardise(images), model.layout.grid)
     return Survey(gain_db, logits, reinforce.greedy(logits), ranks, guess)  # type: ignore[arg-type]
 
 

@@ -13,35 +13,37 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jaxwir.nn import ops, winograd
+from jaxwir.nn import ops
 from jaxwir.nn.feature_maps import Kernel, Window
-from jaxwir.nn.phases import ACROSS, DOWN, Grid, Phases, Rows
+from jaxwir.nn.planar import winograd
+from jaxwir.nn.planar.phases import ACROSS, DOWN, Grid, Phases, Rows
 
 # Below this many channels, in or out, Winograd's transforms and its 16 small products cost more than they save.
 _WINOGRAD_MIN_CHANNELS = 20
 
 
-def _multiplies_first(window: Window, outputs: int) -> bool:
-    """With few outputs, every tap's products are smaller than the input's copies would be."""
-    return window.size > 1 and window.stride == 1 and 4 * outputs <= window.inputs and outputs < _WINOGRAD_MIN_CHANNELS
-
-
 def pack(kernel: Float[Array, "size size k n"], window: Window, dtype: DTypeLike, pixels: int | None) -> Kernel:
     """Weights multiply from the left, so each pass has its own form of them. NumPy arrays need no compiling."""
     *_, inputs, outputs = kernel.shape
+    is_wide = min(inputs, outputs) >= _WINOGRAD_MIN_CHANNELS
     # On few pixels, transforming the kernel at every step costs more than it saves.
-    if window[:2] == (3, 1) and min(inputs, outputs) >= _WINOGRAD_MIN_CHANNELS and (not pixels or pixels > outputs):
+    if window[:2] == (3, 1) and is_wide and (not pixels or pixels > outputs):
         forward = winograd.kernel_tiles(ops.row_major(kernel.swapaxes(2, 3)))
-        backward = trained = winograd.kernel_tiles(kernel, mirrored=True) if pixels else None
+        if not pixels:
+            return Kernel(window, dtype, ops.cast(forward, dtype))
+        backward = trained = winograd.kernel_tiles(kernel, mirrored=True)
     else:
-        if _multiplies_first(window, outputs):
-            kernel = kernel[::-1, ::-1].transpose(2, 0, 1, 3)
-        backward = kernel.reshape(inputs, -1) if _multiplies_first(window, outputs) else kernel.reshape(-1, outputs)
+        # With few outputs, all taps' products are smaller than the input's copies would be, so they come first.
+        if window.size > 1 and window.stride == 1 and 4 * outputs <= inputs and not is_wide:
+            backward = kernel[::-1, ::-1].transpose(2, 0, 1, 3).reshape(inputs, -1)
+        else:
+            backward = kernel.reshape(-1, outputs)
         forward = ops.row_major(backward.T)
+        if not pixels:
+            return Kernel(window, dtype, ops.cast(forward, dtype))
         trained = min(backward, forward, key=len)  # a product is quicker with its longer side last
-    if not pixels:
-        return Kernel(window, dtype, ops.cast(forward, dtype))
-    return Kernel(window, dtype, *(ops.cast(lax.stop_gradient(x), dtype) for x in (forward, backward)), trained)
+    forward, backward = (ops.cast(lax.stop_gradient(x), dtype) for x in (forward, backward))
+    return Kernel(window, dtype, forward, backward, trained)
 
 
 def _gradient(kernel: Kernel, found: Array | None) -> Kernel:
@@ -57,7 +59,8 @@ def _mix_backward(saved: tuple[Kernel, Rows], grad: Rows) -> tuple[Kernel, Rows]
     kernel, x = saved
     grad, found = ops.written(ops.cast(grad, kernel.dtype)), None
     if kernel.trained is not None:
-        found = ops.product(*sorted((x, grad), key=len), kernel.dtype, transposed=True)
+        fewer, more = sorted((x, grad), key=len)
+        found = ops.product(fewer, more, kernel.dtype, transposed=True)
     backward = ops.row_major(kernel.values.T) if kernel.backward is None else kernel.backward
     return _gradient(kernel, found), ops.cast(ops.product(backward, grad, kernel.dtype), x.dtype)
 

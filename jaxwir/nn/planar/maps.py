@@ -1,4 +1,4 @@
-"""The layout of feature maps on a CPU: blocks of a few images, each a matrix with a row for each channel.
+"""Feature maps as blocks of a few images, each a matrix with a row for each channel.
 
 Every loop then runs along the pixels, so any number of channels fills the vector registers, and none of a
 convolution's three products needs a transpose. Convolutions, pooling and `array` take one block; see
@@ -16,9 +16,11 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jaxwir.nn import ops, phases, planar_conv
+from jaxwir.nn import ops
 from jaxwir.nn.feature_maps import FeatureMaps, Kernel, pooled_counts
-from jaxwir.nn.phases import ACROSS, DOWN, Grid, Phases, Rows
+from jaxwir.nn.planar import conv as products
+from jaxwir.nn.planar import phases, reductions
+from jaxwir.nn.planar.phases import ACROSS, DOWN, Grid, Phases, Rows
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
@@ -38,7 +40,7 @@ class Planar(FeatureMaps):
     data: Float[Array, "*blocks channels pixels"]
     grid: Grid
 
-    pack = staticmethod(planar_conv.pack)
+    pack = staticmethod(products.pack)
 
     @classmethod
     def of(cls, x: ops.Maps) -> Self:
@@ -78,14 +80,14 @@ class Planar(FeatureMaps):
     def __add__(self, other: Any) -> Self:
         if isinstance(other, Planar):
             return type(self)(self._exact() + other.in_blocks_of(self.grid.images)._exact(), self.grid)
-        return type(self)(phases.shifted(self._exact(), self._grouped(other)), self.grid)
+        return type(self)(reductions.shifted(self._exact(), self._grouped(other)), self.grid)
 
     def __mul__(self, scale: Any) -> Self:
-        return type(self)(phases.scaled(self.data, self._grouped(scale)), self.grid)
+        return type(self)(reductions.scaled(self.data, self._grouped(scale)), self.grid)
 
     def sums(self, *, per_image: bool, times: Self | None = None) -> Array:
         factors = [x.inside().data for x in (self, times) if x]
-        sums = phases.summed(self.grid.images if per_image else 1, *factors).mT.reshape(-1, self.shape[-1])
+        sums = reductions.summed(self.grid.images if per_image else 1, *factors).mT.reshape(-1, self.shape[-1])
         return sums if per_image else sums.sum(0)
 
     def gram(self, dtype: DTypeLike) -> Array:
@@ -99,14 +101,14 @@ class Planar(FeatureMaps):
 
     def conv(self, kernel: Kernel) -> Self:
         window, grid = kernel.window, self.grid
-        y = planar_conv.conv((self.inside() if window.size > 1 else self).data, grid, kernel)
+        y = products.conv((self.inside() if window.size > 1 else self).data, grid, kernel)
         height, width = window.outputs(grid.height), window.outputs(grid.width)
         if window.stride > 1:
             return self._sampled(y, height, width, window.stride)
         return type(self)(y, grid._replace(height=height, width=width))
 
     def max_pool(self) -> Self:
-        return self._sampled(phases.largest(self._exact()), self.grid.height // 2, self.grid.width // 2)
+        return self._sampled(reductions.largest(self._exact()), self.grid.height // 2, self.grid.width // 2)
 
     def rectified_pool(self) -> Self:
         x = self._phases()
@@ -117,7 +119,7 @@ class Planar(FeatureMaps):
 
     def halve(self) -> Self:
         counts = pooled_counts(self.grid.height, self.grid.width)
-        sums = self._sampled(phases.total(self.inside().data), *counts.shape)
+        sums = self._sampled(reductions.total(self.inside().data), *counts.shape)
         _, row, column = sums.grid.places() * sums.grid.inside()
         return sums.map(lambda x: x * (1 / counts[row, column]))
 

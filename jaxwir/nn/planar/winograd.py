@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxwir.nn import ops
-from jaxwir.nn.phases import ACROSS, DOWN, Grid, Phases
+from jaxwir.nn.planar.phases import ACROSS, DOWN, Grid, Phases
 
 Tiles = Float[Array, "16 channels tiles"]
 

@@ -1,0 +1,71 @@
+"""The way into and out of this backend's `FeatureMaps`, for maps and for kernels."""
+
+import math
+from typing import Any
+
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from jaxwir.nn import ops
+from jaxwir.nn.blocks import blockwise, shares
+from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps, Interleaved, Kernel, Window
+from jaxwir.nn.planar.maps import Planar
+
+
+def _layout() -> type[FeatureMaps]:
+    return Planar if ops.on_cpu() else Interleaved
+
+
+def laid_out(x: AnyMaps) -> FeatureMaps:
+    """Within `blockwise`: the maps in this backend's layout."""
+    return x if isinstance(x, FeatureMaps) else _layout().of(x)
+
+
+def whole(x: AnyMaps) -> FeatureMaps:
+    """Outside `blockwise`: the same, in the blocks that suit maps of this size."""
+    if isinstance(x, Planar):
+        return x.in_blocks_of(shares((x,))[-1])
+    return blockwise(lambda _, x: laid_out(x), None, x)
+
+
+def as_array(x: AnyMaps) -> ops.Maps:
+    """Outside `blockwise`: the maps as NHWC."""
+    return blockwise(lambda _, x: x.array(), None, x) if isinstance(x, FeatureMaps) else x
+
+
+def pack(
+    kernel: Float[Array, "size size k n"],
+    dtype: DTypeLike,
+    *,
+    pixels: int | None,
+    stride: int = 1,
+    padding: tuple[int, int] | None = None,
+    layout: type[FeatureMaps] | None = None,
+) -> Kernel:
+    """A square HWIO kernel for `FeatureMaps.conv`. `pixels` is how many a training step convolves, or None if frozen.
+
+    By default the output has ceil(size / stride) pixels a side. Odd kernels are then centred, as with PyTorch's
+    `padding=k // 2`, which at stride 2 is not XLA's "SAME".
+    """
+    size, _, inputs, _ = kernel.shape
+    window = Window(size, stride, padding or ((size - 1) // 2, size // 2), inputs)
+    return (layout or _layout()).pack(kernel, window, dtype, pixels)
+
+
+def conv_to_maps(x: AnyMaps, kernel: Array, dtype: DTypeLike, **window: Any) -> FeatureMaps:
+    """A convolution whose result is left in this backend's layout. `pack` has the options."""
+    packed = pack(kernel, dtype, pixels=math.prod(x.shape[:3]), **window)
+    return blockwise(lambda kernel, x: laid_out(x).conv(kernel), packed, x)
+
+
+def conv(x: ops.Maps, kernel: Array, dtype: DTypeLike, *, stride: int = 1, **window: Any) -> ops.Maps:
+    """A lone convolution, from NHWC to NHWC. Only Winograd's method and a picture's colours repay another layout."""
+    if (len(kernel), stride) == (3, 1) or x.shape[-1] <= 3:
+        return as_array(conv_to_maps(x, kernel, dtype, stride=stride, **window))
+    return conv_in_place(x, kernel, dtype, stride=stride, **window)
+
+
+def conv_in_place(x: ops.Maps, kernel: Array, dtype: DTypeLike, **window: Any) -> ops.Maps:
+    """A convolution of NHWC maps as they lie."""
+    packed = pack(kernel, dtype, pixels=x.size, layout=Interleaved, **window)
+    return blockwise(lambda kernel, x: Interleaved(x).conv(kernel).array(), packed, x)
