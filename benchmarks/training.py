@@ -24,7 +24,7 @@ def our_steps(
 ) -> Work:
     """The trainer's own steps, shuffling and augmentation included."""
     stage = dataclasses.replace(stage, recipe=dataclasses.replace(stage.recipe, batch_size=batch))
-    mesh = devices.mesh_for(batch)
+    mesh = devices.mesh_for(batch, training=True)
     feed, key = Feed(examples, batch, (0,), mesh), jax.device_put(jax.random.key(0), devices.replicated(mesh))
     stepper = Stepper(blueprint, weights, stage, 10**6, classes, augment, mesh)
     stepper.compile(feed.window(0), key)

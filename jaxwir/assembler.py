@@ -12,7 +12,6 @@ from jaxwir import devices, plugins, pure
 from jaxwir.config import Settings
 from jaxwir.data.batches import Augment
 from jaxwir.data.dataset import Dataset
-from jaxwir.nn import flax_convs
 from jaxwir.optimizers import Recipe
 from jaxwir.steps import Stage
 
@@ -57,8 +56,4 @@ class Assembler(abc.ABC):
 
     def _part(self, kind: str, rngs: nnx.Rngs, **supplied: Any) -> Any:
         """What the config's section of this kind names, built."""
-        part = plugins.build(kind, self.settings[kind], dtype=self._dtype, rngs=rngs, **supplied)
-        for module in part if isinstance(part, tuple | list) else [part]:
-            if isinstance(module, nnx.Module):
-                flax_convs.take_over(module)
-        return part
+        return plugins.build(kind, self.settings[kind], dtype=self._dtype, rngs=rngs, **supplied)

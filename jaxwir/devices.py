@@ -19,6 +19,7 @@ from jaxwir.errors import JaxwirError
 from jaxwir.files import cache_folder
 
 MOST_CPU_DEVICES = 8
+_FEWEST_TRAINED = 4  # images for each CPU device; with fewer, waiting for the others at every norm costs more
 
 _XLA_FLAGS = {
     # Unrolling short channel loops makes LLVM vectorise the wrong loop, at a third of the speed.
@@ -80,9 +81,13 @@ def compute_dtype(precision: str) -> DTypeLike:
     return jnp.dtype(jnp.bfloat16 if native else jnp.float32)
 
 
-def mesh_for(batch_size: int) -> Mesh:
+@functools.cache
+def mesh_for(batch_size: int, *, training: bool = False) -> Mesh:
     """A one-axis mesh over as many devices as share the batch evenly."""
-    count = max(n for n in range(1, jax.device_count() + 1) if batch_size % n == 0)
+    most = jax.device_count()
+    if training and jax.default_backend() == "cpu" and not hosts.several():
+        most = min(most, max(batch_size // _FEWEST_TRAINED, 1))
+    count = max(n for n in range(1, most + 1) if batch_size % n == 0)
     if hosts.several() and count < jax.device_count():  # a process with no share could not take part
         raise JaxwirError(f"a batch_size of {batch_size} cannot be shared by the {jax.device_count()} devices")
     return Mesh(np.array(jax.devices()[:count]), ("batch",))

@@ -40,7 +40,7 @@ Inputs = tuple[np.ndarray | Lazy, ...]
 def _batch_size(count: int, values: int, cpu_most: int) -> int:
     """For inputs of this many values each: enough to keep the devices busy, and little enough to fit."""
     most, pixels = (cpu_most, 2**19) if jax.default_backend() == "cpu" else (2048, 2**23)
-    per_device = 1 << int(np.log2(np.clip(3 * pixels // values, 1, most)))
+    per_device = 1 << min(max(3 * pixels // values, 1), most).bit_length() - 1
     size, multiple = min(per_device * jax.device_count(), 1 << (count - 1).bit_length()), jax.device_count()
     return -(-size // multiple) * multiple if hosts.several() else size
 
@@ -92,14 +92,18 @@ class Frozen:
         count = len(inputs[0])
         size = _batch_size(max(count, out_of), inputs[0][np.zeros(1, int)].size, cpu_most)
         mesh = devices.mesh_for(size)
-        weights, shared = self._on(mesh), hosts.put(shared, devices.replicated(mesh))
+        weights, shared = self._on(mesh), shared and hosts.put(shared, devices.replicated(mesh))
 
         def start(first: int) -> PyTree:
             rows = np.arange(first, first + size).clip(max=count - 1)
-            batch = hosts.put((rows, *(array[rows] for array in inputs)), devices.batched(mesh))
+            batch = rows, *(array[rows] for array in inputs)
+            batch = hosts.put(batch, devices.batched(mesh)) if mesh.size > 1 else batch  # the call itself is quicker
             with jax.set_mesh(mesh):
                 return _apply(function, self.blueprint, static, weights, *batch, *shared)
 
+        if count <= size:
+            yield np.arange(count), jax.tree.map(lambda x: hosts.gather(x)[:count], start(0))
+            return
         with progress.bar(title, count, "image") as bar:
             following = start(0)
             for first in range(0, count, size):

@@ -4,6 +4,7 @@ That dictionary is what is traced, differentiated, donated and saved.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -26,6 +27,14 @@ class Blueprint:
     names: tuple[str, ...]
     parameters: frozenset[str]
     random_keys: frozenset[str]
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.graph, self.tree, self.names))
+
+    def __hash__(self) -> int:
+        """Found once, since every call through `jit` asks, and a graph is slow to hash."""
+        return self._hash
 
     def __call__(self, weights: Mapping[str, Any]) -> Any:
         leaves = [jax.random.wrap_key_data(weights[n]) if n in self.random_keys else weights[n] for n in self.names]

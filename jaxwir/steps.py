@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, Key
 
 from jaxwir import cost, devices, hosts, optimizers, pure
 from jaxwir.data.batches import Augment, Batch, Window
+from jaxwir.nn import flax_convs
 from jaxwir.pure import Blueprint, Weights
 
 Objective = Callable[[Any, Key[Array, ""], Batch], dict[str, Float[Array, " batch"]]]
@@ -82,6 +83,7 @@ class Stepper:
     ) -> None:
         model = blueprint(jax.device_get(weights))
         model.train()
+        flax_convs.take_over(model)
         pure.freeze(part for name, part in model.parts().items() if name not in stage.trains)
         self._blueprint, weights = pure.split(model)
         prefixes = tuple(f"{part}." for part in stage.trains)
@@ -134,7 +136,7 @@ class Stepper:
 
         zero = jnp.zeros((), jnp.int32)
         traced = step.trace(state, fixed, *inputs(zero))
-        # On a CPU, the gradient of XLA's own convolution, which plug-ins use, crawls inside a loop.
+        # On a CPU, the gradient of XLA's own convolution, which a plug-in may use, crawls inside a loop.
         self.loops = jax.default_backend() != "cpu" or all(
             equation.primitive.name != "conv_general_dilated" for equation, _ in cost.equations(traced.jaxpr.jaxpr)
         )

@@ -77,7 +77,7 @@ class Trainer:
 
     def _run_stage(self, stage: Stage, index: int, steps: int, start: checkpoint.Checkpoint) -> None:
         batch_size = stage.recipe.batch_size
-        mesh = devices.mesh_for(batch_size)
+        mesh = devices.mesh_for(batch_size, training=True)
         feed = Feed(self.data.train, batch_size, (self.seed, index), mesh)
         where = "streamed from the host" if feed.streamed else "on the device"
         progress.say(

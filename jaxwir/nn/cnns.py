@@ -16,7 +16,7 @@ from jaxwir.nn import ops
 from jaxwir.nn.blocks import blockwise
 from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps, Interleaved, Kernel
 from jaxwir.nn.layers import Affine, BatchNorm
-from jaxwir.nn.layouts import as_array, conv_in_place, laid_out, pack
+from jaxwir.nn.layouts import as_array, conv, laid_out, pack
 from jaxwir.nn.resnet import ConvNorm, Folded
 from jaxwir.nn.units import round_up
 
@@ -35,7 +35,7 @@ def _require_widths(widths: Sequence[int], most: int) -> list[int]:
 
 
 def _dense(layer: nnx.Linear, x: ops.Maps, dtype: DTypeLike) -> Features:
-    return conv_in_place(x.reshape(len(x), 1, 1, -1), layer.kernel[...][None, None], dtype)[:, 0, 0]
+    return conv(x.reshape(len(x), 1, 1, -1), layer.kernel[...][None, None], dtype)[:, 0, 0]
 
 
 def _convolve(kernel: Kernel, x: AnyMaps) -> FeatureMaps:
@@ -77,13 +77,13 @@ class PaperCnn(nnx.Module):
 
     def __call__(self, images: ops.Maps) -> Features:
         needed = self.side  # pooling drops odd rows and columns, so the last pixels reach no feature
-        for conv in reversed(self.convs):
-            needed = 2 * needed + len(conv.kernel) - 1
+        for layer in reversed(self.convs):
+            needed = 2 * needed + len(layer.kernel) - 1
         x: Any = images[:, :needed, :needed]
-        for index, conv in enumerate(self.convs):
-            kernel, bias = conv.kernel[...], conv.bias[...]  # type: ignore[index]
+        for index, layer in enumerate(self.convs):
+            kernel, bias = layer.kernel[...], layer.bias[...]  # type: ignore[index]
             if index == 2:  # its output is a third of its input, and a `Planar` one would take the same room
-                x = Interleaved(conv_in_place(as_array(x), kernel, self.dtype, padding=(0, 0))).max_pool() + bias
+                x = Interleaved(conv(as_array(x), kernel, self.dtype, padding=(0, 0))).max_pool() + bias
                 continue
             packed = pack(kernel, self.dtype, pixels=math.prod(x.shape[:3]), padding=(0, 0))
             # The first maps are cheaper to compute again than to store for the backward pass, and the next are not.

@@ -1,4 +1,7 @@
-"""A plug-in's `nnx.Conv` layers, computed like jaxwir's own on a CPU. Their weights and types stay as they are."""
+"""A plug-in's `nnx.Conv` layers, trained like jaxwir's own on a CPU. Their weights and types stay as they are.
+
+At inference XLA's convolution is the quicker, since each layer here has to change the layout twice.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,8 +25,9 @@ def _conv(x: Array, kernel: Array, strides: Sequence[int], padding: Any, **optio
         is_plain = {*options["lhs_dilation"], *options["rhs_dilation"], options["feature_group_count"]} == {1}
         fits = min(before, after) >= 0 and before + after < size <= min(x.shape[1:3]) + before + after
         if is_plain and fits and size <= 3 and not others:
-            y = layouts.conv(x, kernel, x.dtype, stride=stride, padding=(int(before), int(after)))
-            return ops.cast(y, options.get("preferred_element_type") or x.dtype)
+            window = {"stride": stride, "padding": (int(before), int(after))}
+            result = options.get("preferred_element_type") or x.dtype
+            return layouts.conv(x, kernel.astype(jnp.float32), x.dtype, result, **window)
     return lax.conv_general_dilated(x, kernel, strides, padding, **options)
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
@@ -52,20 +53,11 @@ def pack(
     return (layout or _layout()).pack(kernel, window, dtype, pixels)
 
 
-def conv_to_maps(x: AnyMaps, kernel: Array, dtype: DTypeLike, **window: Any) -> FeatureMaps:
-    """A convolution whose result is left in this backend's layout. `pack` has the options."""
-    packed = pack(kernel, dtype, pixels=math.prod(x.shape[:3]), **window)
-    return blockwise(lambda kernel, x: laid_out(x).conv(kernel), packed, x)
-
-
-def conv(x: ops.Maps, kernel: Array, dtype: DTypeLike, *, stride: int = 1, **window: Any) -> ops.Maps:
-    """A lone convolution, from NHWC to NHWC. Only Winograd's method and a picture's colours repay another layout."""
-    if (len(kernel), stride) == (3, 1) or x.shape[-1] <= 3:
-        return as_array(conv_to_maps(x, kernel, dtype, stride=stride, **window))
-    return conv_in_place(x, kernel, dtype, stride=stride, **window)
-
-
-def conv_in_place(x: ops.Maps, kernel: Array, dtype: DTypeLike, **window: Any) -> ops.Maps:
-    """A convolution of NHWC maps as they lie."""
-    packed = pack(kernel, dtype, pixels=x.size, layout=Interleaved, **window)
-    return blockwise(lambda kernel, x: Interleaved(x).conv(kernel).array(), packed, x)
+def conv(x: ops.Maps, kernel: Array, dtype: DTypeLike, result: DTypeLike = jnp.float32, **window: Any) -> ops.Maps:
+    """A lone convolution, from NHWC to NHWC. `pack` has the options."""
+    size, _, inputs, _ = kernel.shape
+    # Another layout repays itself through Winograd's method, or for a picture's few colours.
+    is_worthwhile = (size, window.get("stride", 1)) == (3, 1) or inputs <= 3
+    layout = _layout() if is_worthwhile else Interleaved
+    packed = pack(kernel, dtype, pixels=math.prod(x.shape[:3]), layout=layout, **window)
+    return blockwise(lambda kernel, x: layout.of(x).conv(kernel).astype(result).array(), packed, x)
