@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxwir import progress
+from jaxwir import devices, progress
 
 Work = Callable[[], Any]
 """Returns only when the device has finished."""
@@ -72,6 +72,7 @@ def _warmed(side: Side, trace: Path | None) -> tuple[Work, float, dict[str, floa
 
 
 def _serve(pipe: Connection) -> None:
+    devices.prepare()
     work, *found = _warmed(*pipe.recv())
     pipe.send(found)
     with contextlib.suppress(EOFError):
