@@ -34,6 +34,7 @@ def cloud(tmp_path, monkeypatch):
     (project / "parts" / "links.py").write_text("def noted(key, z, snr_db, *, note=''): return z")
     monkeypatch.chdir(project)
     monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.delitem(sys.modules, "parts", raising=False)  # an example in the docs has that name too
     monkeypatch.setattr(machines, "POLL_S", 0.2)
     monkeypatch.setenv("PATH", f"{ROOT / 'tests' / 'fakes'}:{os.environ['PATH']}")
     for name, value in {"CLOUD": folder, "PYTHON": sys.executable, "PORT": free_port(), "JOB": "echo done"}.items():
@@ -84,7 +85,7 @@ def test_a_job_gets_the_users_files_and_words(
     words = f"--machine={machine}", f"--workdir={workdir}", "--config=my config.py", note, "--max_hours=0.5"
     status, said = launch(capsys, "up", *CLOUD, *words, "--config.data.source=../far away.npz", "--include=extra")
 
-    assert status == 0
+    assert status == 0, said
     assert "xdef noted" in said
     assert "study.py" in said
     sent = ["--config=my config.py", note, "--config.data.source=../data/far away.npz", f"--workdir={workdir}"]
