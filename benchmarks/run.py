@@ -17,6 +17,11 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave GPU mem
 os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")  # so that first calls are cold ones, in workers too
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from jaxwir import allocator
+
+if __name__ == "__main__":
+    allocator.restart_with_huge_pages()  # as the command line does; the peer shares them
+
 import jax
 import torch
 

@@ -1,11 +1,9 @@
 """Which devices do the work, in what precision, and how a batch is spread over them."""
 
 import contextlib
-import ctypes
 import functools
 import math
 import os
-import platform
 from pathlib import Path
 
 import jax
@@ -14,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
-from jaxwir import hosts, plugins
+from jaxwir import allocator, hosts, plugins
 from jaxwir.errors import JaxwirError
 from jaxwir.files import cache_folder
 
@@ -31,10 +29,6 @@ _XLA_FLAGS = {
     "xla_cpu_collective_call_warn_stuck_timeout_seconds": "600",
     "xla_cpu_collective_call_terminate_timeout_seconds": "1000000",
 }
-
-# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD. XLA frees its scratch memory after each call, and to get
-# it from the system again takes up to a third of the time. Blocks over 32 MiB still go back.
-_MALLOC_BYTES = {-1: 2**28, -2: 2**26, -3: 2**25}
 
 
 def _cores() -> int:
@@ -61,9 +55,7 @@ def prepare() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-    if platform.libc_ver()[0] == "glibc" and not any(name.startswith(("MALLOC_", "GLIBC_TUN")) for name in os.environ):
-        for option, size in _MALLOC_BYTES.items():
-            ctypes.CDLL(None).mallopt(option, size)
+    allocator.keep_freed_blocks()
     hosts.connect()
     if wanted := os.environ.get("JAXWIR_PLATFORM"):
         with plugins.blamed_on(f"starting JAX for JAXWIR_PLATFORM={wanted}"):

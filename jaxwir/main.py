@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from jaxwir import allocator
 from jaxwir.verbs import deploying, researching
 from jaxwir.verbs.program import Program
 
@@ -19,5 +20,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     return program.run(argv)
 
 
+def command() -> int:
+    """`main`, in a process that is jaxwir's own."""
+    allocator.restart_with_huge_pages()
+    return main()
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(command())

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import platform
 import re
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from support import CLASSES, ROOT, patterns, refusal, tiny_config
+from support import CLASSES, ROOT, patterns, refusal, start, tiny_config
 
 import jaxwir
 from jaxwir import config, pure, sheets
@@ -170,3 +171,13 @@ def test_a_field_misspelt_in_python_is_refused(tmp_path):
 def test_help_and_reports_import_no_jax(workdir):
     code = "import sys; from jaxwir.main import main; main(['report', sys.argv[1]]); sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, workdir], cwd=ROOT, check=False).returncode == 0
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc has the setting")
+@pytest.mark.parametrize("own", ["", "glibc.malloc.arena_max=4"])
+def test_the_command_asks_for_huge_pages_unless_the_user_tuned_the_allocator(tmp_path, monkeypatch, own):
+    config = tmp_path / "it's a config.py"
+    config.write_text("import os\ndef get_config(): raise ValueError(os.environ['GLIBC_TUNABLES'])")
+    monkeypatch.setenv("GLIBC_TUNABLES", own) if own else monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    _, said = start(f"--config={config}", stderr=subprocess.PIPE).communicate()
+    assert (own or "glibc.malloc.hugetlb=1") in said
