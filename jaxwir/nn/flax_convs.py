@@ -15,7 +15,7 @@ from jaxwir.nn import layouts, ops
 
 
 def _conv(x: Array, kernel: Array, strides: Sequence[int], padding: Any, **options: Any) -> Array:
-    """`lax.conv_general_dilated` as Flax calls it, which it is left to unless the window is plain and square."""
+    """`lax.conv_general_dilated` as Flax calls it. Only small, plain, square windows are taken over."""
     if ops.on_cpu() and x.ndim == 4 and x.dtype in (jnp.float32, jnp.bfloat16):
         sizes = kernel.shape[:2]
         pairs = lax.padtype_to_pads(x.shape[1:3], sizes, strides, padding) if isinstance(padding, str) else padding

@@ -80,15 +80,13 @@ def _winograd_backward(grid: Grid, saved: tuple[Kernel, Phases], grad: Rows) -> 
     That kernel gradient is right for the 3x3 filters behind the tiles, which is all that is trained.
     """
     (kernel, x), found = saved, None
-    tiles = winograd.input_tiles(
-        ops.written(grad).reshape(-1, *x.shape[1:]), grid, 2 - kernel.window.padding[0], kernel.dtype
-    )
+    grad = ops.written(grad).reshape(-1, *x.shape[1:])
+    tiles = winograd.input_tiles(grad, grid, 2 - kernel.window.padding[0], kernel.dtype)
     if kernel.trained is not None:
         found = ops.product(winograd.output_tiles(x, kernel.dtype), tiles, kernel.dtype, transposed=True)
     backward = ops.row_major(kernel.values[winograd.MIRROR].mT) if kernel.backward is None else kernel.backward
-    return _gradient(kernel, found), ops.written(winograd.untile(ops.product(backward, tiles, kernel.dtype))).reshape(
-        x.shape
-    )
+    x_grad = ops.written(winograd.untile(ops.product(backward, tiles, kernel.dtype)))
+    return _gradient(kernel, found), x_grad.reshape(x.shape)
 
 
 _winograd.defvjp(lambda grid, kernel, x: (_winograd(grid, kernel, x), (kernel, x)), _winograd_backward)
@@ -128,7 +126,7 @@ def conv(x: Rows, grid: Grid, kernel: Kernel) -> Rows:
     window, dtype = kernel.window, kernel.dtype
     if window.size == 1:
         return _mix(kernel, x if window.stride % 2 else x[:, : grid.tiles])
-    if kernel.values.ndim == 2 and kernel.values.shape[1] == window.inputs:
+    if kernel.values.ndim == 2 and kernel.values.shape[1] == window.inputs:  # `pack` put the products first
         mirrored = window._replace(padding=(window.size - 1 - window.padding[0], 0))
         summed, columns = (lambda x: _summed_taps(x, grid, mirrored)), (lambda x: _columns(x, grid, mirrored, dtype))
         return ops.linear(summed, columns, _mix(kernel, x)).reshape(-1, x.shape[1])
@@ -137,6 +135,5 @@ def conv(x: Rows, grid: Grid, kernel: Kernel) -> Rows:
     x = ops.cast(x, jnp.float32).reshape(len(x), 2, 2, -1)
     if kernel.values.ndim == 3:
         return _winograd(grid, kernel, x) if is_simple else ops.written(_winograd(grid, kernel, ops.written(x)))
-    return _mix(
-        kernel, ops.linear(lambda x: _columns(x, grid, window, dtype), lambda x: _summed_taps(x, grid, window), x)
-    )
+    columns = ops.linear(lambda x: _columns(x, grid, window, dtype), lambda x: _summed_taps(x, grid, window), x)
+    return _mix(kernel, columns)
