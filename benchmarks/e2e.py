@@ -142,7 +142,7 @@ class Bench:
         chosen = forms.for_training(batch, self.options.size)
         peers = {form: functools.partial(self._peer_train, form, steps) for form in chosen}
         work = limits.of_network(self.twin(), self.examples(1).images[0], batch * steps, steps, trained=True)
-        return self._contest(Side(functools.partial(self._our_train, batch, steps)), peers, **work)
+        return self._contest(Side(functools.partial(self._our_train, batch, steps)), peers, 3, in_a_row=True, **work)
 
 
 def cases(options: Options) -> Cases:

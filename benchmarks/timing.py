@@ -45,12 +45,17 @@ def seconds(work: Work) -> float:
     return time.perf_counter() - start
 
 
-def race(ours: Work, peers: Mapping[str, Work], rounds: int, **notes: object) -> Result:
-    """Median times of warmed-up work, taken in turns so that a noisy spell slows both sides."""
+def race(ours: Work, peers: Mapping[str, Work], rounds: int, *, in_a_row: bool = False, **notes: Any) -> Result:
+    """Median times of warmed-up work, taken in turns so that a noisy spell slows both sides.
+
+    With `in_a_row`, each timed call directly follows an untimed one, as the calls of a training run follow each other.
+    """
     sides = {"ours": ours, **peers}
     times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, work in sides.items():
+            if in_a_row:
+                work()
             times[name].append(seconds(work))
     forms = {name: statistics.median(times[name]) for name in peers}
     best = min(forms, key=forms.__getitem__, default=None)
@@ -107,7 +112,7 @@ class _Worker:
         self._process.join()
 
 
-def contest(ours: Side, peers: Mapping[str, Side], rounds: int, options: Options, **notes: object) -> Result:
+def contest(ours: Side, peers: Mapping[str, Side], rounds: int, options: Options, **notes: Any) -> Result:
     """Prepare every side, and race them. In parallel they compile side by side, and are all idle before the race."""
     sides = {"ours": (ours, options.trace), **{name: (side, None) for name, side in peers.items()}}
     progress.say(f"  preparing {'; '.join(sides)}")
