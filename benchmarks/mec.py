@@ -123,8 +123,10 @@ def _search(size: Size, count: int) -> Result:
     nearest = Nearest(len(vectors), width, lambda count: np.fromiter(rows, (np.float32, width), count))
     queries = unit(random.standard_normal((count, width), np.float32))
     ours, theirs = (functools.partial(index.search, queries, k) for index in (nearest, flat))
-    same, work = float(np.mean(ours()[1] == theirs()[1])), {"flop": 2 * vectors.size * count, "bytes": vectors.nbytes}
-    return race(ours, {"FAISS IndexFlatIP": theirs}, 5 * size.rounds, same_neighbours=same, **work)
+    same, flop = float(np.mean(ours()[1] == theirs()[1])), 2 * vectors.size * count
+    return race(
+        ours, {"FAISS IndexFlatIP": theirs}, 5 * size.rounds, same_neighbours=same, flop=flop, bytes=vectors.nbytes
+    )
 
 
 def _command(cache: Path, *words: object) -> float:

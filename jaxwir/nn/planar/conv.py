@@ -135,5 +135,5 @@ def conv(x: Rows, grid: Grid, kernel: Kernel) -> Rows:
     x = ops.cast(x, jnp.float32).reshape(len(x), 2, 2, -1)
     if kernel.values.ndim == 3:
         return _winograd(grid, kernel, x) if is_simple else ops.written(_winograd(grid, kernel, ops.written(x)))
-    columns = ops.linear(lambda x: _columns(x, grid, window, dtype), lambda x: _summed_taps(x, grid, window), x)
-    return _mix(kernel, columns)
+    taps = ops.linear(lambda x: _columns(x, grid, window, dtype), lambda x: _summed_taps(x, grid, window), x)
+    return _mix(kernel, taps)
