@@ -14,9 +14,9 @@ from jaxtyping import Array, Float
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
 from jaxwir.nn.blocks import blockwise
-from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps, Interleaved, Kernel
+from jaxwir.nn.feature_maps import FeatureMaps, Interleaved, Kernel
 from jaxwir.nn.layers import Affine, BatchNorm
-from jaxwir.nn.layouts import as_array, conv, laid_out, pack
+from jaxwir.nn.layouts import as_array, conv, conv_to_maps, laid_out, pack
 from jaxwir.nn.resnet import ConvNorm, Folded
 from jaxwir.nn.units import round_up
 
@@ -38,16 +38,12 @@ def _dense(layer: nnx.Linear, x: ops.Maps, dtype: DTypeLike) -> Features:
     return conv(x.reshape(len(x), 1, 1, -1), layer.kernel[...][None, None], dtype)[:, 0, 0]
 
 
-def _convolve(kernel: Kernel, x: AnyMaps) -> FeatureMaps:
-    return laid_out(x).conv(kernel)
-
-
 def _pool(bias: Array, x: FeatureMaps) -> FeatureMaps:
     return (x.max_pool() + bias).relu()
 
 
 def _first_layer(weights: tuple[Kernel, Array], images: ops.Maps) -> FeatureMaps:
-    return _pool(weights[1], _convolve(weights[0], images))
+    return _pool(weights[1], laid_out(images).conv(weights[0]))
 
 
 class PaperCnn(nnx.Module):
@@ -87,11 +83,7 @@ class PaperCnn(nnx.Module):
                 continue
             packed = pack(kernel, self.dtype, pixels=math.prod(x.shape[:3]), padding=(0, 0))
             # The first maps are cheaper to compute again than to store for the backward pass, and the next are not.
-            x = (
-                blockwise(_pool, bias, blockwise(_convolve, packed, x))
-                if index
-                else blockwise(_first_layer, (packed, bias), x)
-            )
+            x = blockwise(_pool, bias, conv_to_maps(x, packed)) if index else blockwise(_first_layer, (packed, bias), x)
         return _dense(self.dense, as_array(x), self.dtype) + self.dense.bias[...]  # type: ignore[index]
 
 

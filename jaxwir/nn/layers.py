@@ -56,7 +56,7 @@ class Conv(nnx.Module):
     def maps(self, x: AnyMaps) -> FeatureMaps:
         """The convolution, left in the layout that the next one reads."""
         kernel = layouts.pack(self.kernel[...], self.dtype, pixels=int(np.prod(x.shape[:3])), stride=self.stride)
-        return blockwise(lambda kernel, x: layouts.laid_out(x).conv(kernel), kernel, x)
+        return layouts.conv_to_maps(x, kernel)
 
     def __call__(self, x: ops.Maps) -> ops.Maps:
         return layouts.conv(x, self.kernel[...], self.dtype, stride=self.stride)

@@ -53,6 +53,11 @@ def pack(
     return (layout or _layout()).pack(kernel, window, dtype, pixels)
 
 
+def conv_to_maps(x: AnyMaps, kernel: Kernel) -> FeatureMaps:
+    """Outside `blockwise`: a convolution, left in the layout that the next one reads."""
+    return blockwise(lambda kernel, x: laid_out(x).conv(kernel), kernel, x)
+
+
 def conv(x: ops.Maps, kernel: Array, dtype: DTypeLike, result: DTypeLike = jnp.float32, **window: Any) -> ops.Maps:
     """A lone convolution, from NHWC to NHWC. `pack` has the options."""
     size, _, inputs, _ = kernel.shape
