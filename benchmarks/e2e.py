@@ -124,7 +124,7 @@ class Bench:
         else:
             chosen = self._forms("receive", values.repeat(DRAWS, 0)) if function else []
         peers = {form: functools.partial(self._peer_sweep, function, form, images, snr_db) for form in chosen}  # type: ignore[arg-type]
-        passes = len(sweep.plan(assembly.link(self.settings["channel"]), snr_db, DRAWS)[1].tags)
+        passes = sweep.plan(assembly.link(self.settings["channel"]), snr_db, DRAWS)[1].passes
         flop = images * (limits.flop(twin.transmit, pixels[0]) + passes * limits.flop(twin.receive, values[0]))
         ours = Side(functools.partial(self._our_sweep, images, snr_db))
         return self._contest(ours, peers, int(is_slow), flop=flop, bytes=pixels.nbytes, passes=passes)

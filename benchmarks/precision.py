@@ -37,7 +37,7 @@ def main() -> None:
         spread = top1.std(0, ddof=1)
         means.append(top1.mean(0))
         rms = np.sqrt(np.square(spread).mean())
-        print(f"{name}: {len(plan.tags)} passes; spread over seeds {rms:.2f} rms, {spread.max():.2f} at worst")
+        print(f"{name}: {plan.passes} passes; spread over seeds {rms:.2f} rms, {spread.max():.2f} at worst")
     print(f"largest gap between their means: {np.abs(means[0] - means[1]).max():.2f}")
 
 

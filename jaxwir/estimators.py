@@ -10,35 +10,48 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse, special
 
-PHASES = 16
-"""Images take turns at this many offsets of the SNR lattice, so that no SNR between its nodes is missed."""
-
+_OFFSETS = 16  # of the lattice, at which images take turns so that no SNR between its nodes is missed
+_SPARSEST = 8  # in the law's far tails, an image meets one node in so many
 _TAIL = 1e-3
 _Z95 = 1.959963984540054
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """The passes to run. Image i has phase i mod len(weights), which raises its SNR by `phase_db` a step."""
+    """The passes to run. Image i has phase i mod len(weights)."""
 
-    snr_db: Float[np.ndarray, " passes"]
-    tags: Int[np.ndarray, " passes"]  # passes with one tag share their noise
+    snr_db: Float[np.ndarray, "phases passes"]
+    tags: Int[np.ndarray, "phases passes"]  # an image's passes with one tag share their noise
     weights: list[sparse.csr_array]  # for each phase, (SNRs, passes) with rows that sum to 1
-    phase_db: float = 0.0
+
+    @property
+    def passes(self) -> int:
+        return self.tags.shape[1]
 
     def scores(self, rows: np.ndarray, outcomes: Float[np.ndarray, "rows passes"]) -> Float[np.ndarray, "snrs rows"]:
         """The score of each of these images at each SNR."""
-        found = np.empty((self.weights[0].shape[0], len(rows)))
-        for phase, weights in enumerate(self.weights):
-            own = rows % len(self.weights) == phase
-            found[:, own] = weights @ outcomes[own].T
+        found, phases = np.empty((self.weights[0].shape[0], len(rows))), rows % len(self.weights)
+        for phase in np.unique(phases):
+            own = phases == phase
+            found[:, own] = self.weights[phase] @ outcomes[own].T
         return found
 
 
 def drawn(snr_db: Float[np.ndarray, " snrs"], draws: int) -> Plan:
     """`draws` passes at each SNR. All SNRs see the same draws, which keeps a curve smooth."""
     weights = sparse.kron(sparse.eye_array(len(snr_db)), np.full((1, draws), 1 / draws), format="csr")
-    return Plan(np.repeat(snr_db, draws), np.tile(np.arange(draws), len(snr_db)), [weights])
+    return Plan(np.repeat(snr_db, draws)[None], np.tile(np.arange(draws), len(snr_db))[None], [weights])
+
+
+def _thinned(mass: Float[np.ndarray, "snrs nodes"], nodes: np.ndarray, most: float) -> Float[np.ndarray, "snrs nodes"]:
+    """Weights of up to `most`, where every second, fourth or eighth of the light nodes stands for the rest.
+
+    Over `_SPARSEST` shifts of the nodes' numbers they average to `mass`. What a shift adds to their sum is taken
+    from the nodes that are always met, so every image's weights sum to 1.
+    """
+    every = 2 ** np.log2(most / mass).clip(0, np.log2(_SPARSEST)).astype(int)
+    weights, room = mass * every * (nodes % every == 0), np.maximum(most - mass, 0) * (every == 1)
+    return weights + room * (1 - weights.sum(1, keepdims=True)) / room.sum(1, keepdims=True)
 
 
 def weighted(snr_db: Float[np.ndarray, " snrs"], draws: int, k_factor: float) -> Plan:
@@ -47,7 +60,7 @@ def weighted(snr_db: Float[np.ndarray, " snrs"], draws: int, k_factor: float) ->
     The lattice depends only on the law and on `draws`, so an SNR's result does not depend on the rest
     of the list. Fades deeper than the 0.1% quantile count as that quantile, and likewise at the top.
     """
-    scale = 2 * (k_factor + 1)
+    scale, most = 2 * (k_factor + 1), 1 / max(draws, 10)
 
     def below(gain_db: np.ndarray) -> np.ndarray:
         return special.chndtr(scale * 10 ** (gain_db / 10), 2, 2 * k_factor)
@@ -55,22 +68,29 @@ def weighted(snr_db: Float[np.ndarray, " snrs"], draws: int, k_factor: float) ->
     low, high = 10 * np.log10(special.chndtrix([_TAIL, 1 - _TAIL], 2, 2 * k_factor) / scale)
     # With no weight above 1 / draws, the variance is at most that of a mean of draws, whatever the model.
     grid, spacing = np.linspace(low, high, 1001, retstep=True)
-    step = spacing / np.diff(below(grid)).max() / max(draws, 10)
-    fine = step / PHASES
+    step = most * spacing / np.diff(below(grid)).max()
+    fine = step / _OFFSETS
+    offsets_db = (np.arange(_OFFSETS) - (_OFFSETS - 1) / 2) * fine
 
-    first = np.floor((snr_db + low) / step).astype(int)
-    nodes = first[:, None] + np.arange(int((high - low) / step) + 2)
-    tags, columns = np.unique(nodes, return_inverse=True)
-    rows = np.repeat(np.arange(len(snr_db)), nodes.shape[1])
-    weights = []
-    for phase in range(PHASES):
-        gain_db = nodes * step + (phase - (PHASES - 1) / 2) * fine - snr_db[:, None]
-        mass = PHASES * (below(gain_db + fine / 2) - below(gain_db - fine / 2))
-        mass[:, 0] += below((nodes[:, 0] - 0.5) * step - snr_db)
-        mass[:, -1] += 1 - below((nodes[:, -1] + 0.5) * step - snr_db)
-        mass /= mass.sum(1, keepdims=True)
-        weights.append(sparse.csr_array((mass.ravel(), (rows, columns.ravel())), shape=(len(snr_db), len(tags))))
-    return Plan(tags * step - (PHASES - 1) / 2 * fine, tags, weights, fine)
+    nodes = np.floor((snr_db + low) / step).astype(int)[:, None] + np.arange(int((high - low) / step) + 2)
+    gain_db = nodes * step + offsets_db[:, None, None] - snr_db[:, None]
+    mass = _OFFSETS * (below(gain_db + fine / 2) - below(gain_db - fine / 2))
+    mass[..., 0] += below((nodes[:, 0] - 0.5) * step - snr_db)
+    mass[..., -1] += 1 - below((nodes[:, -1] + 0.5) * step - snr_db)
+    mass /= mass.sum(-1, keepdims=True)
+
+    # Neighbouring images differ in both the offset and the shift, so that a few images already cover each evenly.
+    rounds, offsets = np.divmod(np.arange(_OFFSETS * _SPARSEST), _OFFSETS)
+    phases = zip(offsets, rounds + offsets, strict=True)
+    thinned = [sparse.csr_array(_thinned(mass[offset], nodes + shift, most)) for offset, shift in phases]
+    met = [np.unique(nodes[each.nonzero()], return_inverse=True) for each in thinned]
+    passes = max(len(own) for own, _ in met)
+    tags = np.array([own[np.arange(passes).clip(max=len(own) - 1)] for own, _ in met])
+    weights = [
+        sparse.csr_array((each.data, columns, each.indptr), shape=(len(snr_db), passes))
+        for each, (_, columns) in zip(thinned, met, strict=True)
+    ]
+    return Plan(tags * step + offsets_db[offsets, None], tags, weights)
 
 
 class Accuracy(NamedTuple):

@@ -36,10 +36,13 @@ class Curve(NamedTuple):
     top5: Accuracy
 
 
-def noise_keys(seed: Array | np.uint32, rows: Int[Array, " batch"], tag: Array | int) -> Key[Array, " batch"]:
+def noise_keys(seed: Array | np.uint32, rows: Int[Array, " batch"], tags: Array | int) -> Key[Array, " batch"]:
     """One key for each image and draw, whatever the batch size and the device count."""
-    key = jax.random.fold_in(jax.random.key(seed), tag)
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
+
+    def of_image(row: Array, tag: Array) -> Array:
+        return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), tag), row)
+
+    return jax.vmap(of_image, (0, 0 if np.ndim(tags) else None))(rows, tags)
 
 
 def rank(logits: Float[Array, "batch classes"], labels: Int[Array, " batch"]) -> Int[Array, " batch"]:
@@ -50,28 +53,35 @@ def rank(logits: Float[Array, "batch classes"], labels: Int[Array, " batch"]) ->
 
 
 class _Passes(NamedTuple):
-    snr_db: np.ndarray
-    tags: np.ndarray
+    snr_db: Float[np.ndarray, "room phases"]
+    tags: Int[np.ndarray, "room phases"]
     used: int
-    phase_db: float
     seed: np.uint32
 
-    def offset_db(self, rows: Array) -> Array:
-        return rows % estimators.PHASES * self.phase_db
+    @classmethod
+    def of(cls, plan: Plan, seed: int, room: int) -> "_Passes":
+        snr_db, tags = (np.pad(x.T, ((0, room - plan.passes), (0, 0))) for x in (plan.snr_db, plan.tags))
+        return cls(snr_db.astype(np.float32), tags.astype(np.uint32), plan.passes, np.uint32(seed))
+
+    def draw(self, rows: Array, index: Array) -> tuple[Key[Array, " batch"], Float[Array, " batch"]]:
+        """Each image's key and SNR in one pass."""
+        phases = rows % self.tags.shape[1]
+        return noise_keys(self.seed, rows, self.tags[index, phases]), self.snr_db[index, phases]
 
 
 def _ranks(system: System, link: Link, rows: Array, inputs: Array, labels: Array, passes: _Passes) -> Array:
     """The true class's rank, for each image and pass. Passes are vectorised in groups, which bounds memory."""
     group = 2 if len(rows) >= 16 * jax.device_count() else 8  # both divide the room
     symbols = system.transmit(inputs)
-    offset_db = passes.offset_db(rows)
+
+    def send(index: Array) -> Symbols:
+        keys, snr_db = passes.draw(rows, index)
+        return link(keys, symbols, snr_db)
 
     def one_group(index: Array, ranks: Array) -> Array:
-        snr_db, tags = (lax.dynamic_slice_in_dim(x, index * group, group) for x in (passes.snr_db, passes.tags))
-        send = jax.vmap(lambda s, tag: link(noise_keys(passes.seed, rows, tag), symbols, s + offset_db), out_axes=1)
-        logits = system.receive(send(snr_db, tags).reshape(len(rows) * group, -1))
-        found = rank(logits, labels.repeat(group)).reshape(len(rows), group)
-        return lax.dynamic_update_slice_in_dim(ranks, found, index * group, axis=1)
+        received = jax.vmap(send, out_axes=1)(index * group + jnp.arange(group))
+        found = rank(system.receive(received.reshape(len(rows) * group, -1)), labels.repeat(group))
+        return lax.dynamic_update_slice_in_dim(ranks, found.reshape(len(rows), group), index * group, axis=1)
 
     empty = jnp.zeros((len(rows), len(passes.tags)), jnp.uint8)
     return lax.fori_loop(0, -(-passes.used // group), one_group, empty)
@@ -88,12 +98,9 @@ def _scored(
     system: Frozen, link: Link, plan: Plan, inputs: np.ndarray, labels: np.ndarray, seed: int, title: str
 ) -> Iterator[tuple[np.ndarray, Scores]]:
     """A few rows at a time, with their scores."""
-    count = len(plan.tags)
-    padding = (0, max(_ROOM, 1 << (count - 1).bit_length()) - count)
-    snr_db, tags = np.pad(plan.snr_db, padding).astype(np.float32), np.pad(plan.tags, padding).astype(np.uint32)
-    passes = _Passes(snr_db, tags, count, float(plan.phase_db), np.uint32(seed))
+    passes = _Passes.of(plan, seed, max(_ROOM, 1 << (plan.passes - 1).bit_length()))
     for rows, ranks in system.map(_ranks, (inputs, labels), passes, static=(link,), title=title):
-        yield rows, np.array([plan.scores(rows, ranks[:, :count] < k) for k in (1, TOP)])
+        yield rows, np.array([plan.scores(rows, ranks[:, : plan.passes] < k) for k in (1, TOP)])
 
 
 def sweep(
@@ -115,14 +122,13 @@ def scores(
 
 def capacities(link: Link, plan: Plan, symbols: int, images: int, seed: int) -> Float[np.ndarray, "images passes"]:
     """The bits that an ideal code could carry in this many symbols, over the very fades that `sweep` draws."""
-    passes = _Passes(plan.snr_db, plan.tags.astype(np.uint32), len(plan.tags), float(plan.phase_db), np.uint32(seed))
-    return np.asarray(_capacities(link, symbols, np.arange(images), passes)).T
+    return np.asarray(_capacities(link, symbols, np.arange(images), _Passes.of(plan, seed, plan.passes))).T
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _capacities(link: Link, symbols: int, rows: Array, passes: _Passes) -> Array:
-    def of_pass(this: tuple[Array, Array]) -> Array:
-        snr_db, tag = this
-        return link.capacity(noise_keys(passes.seed, rows, tag), symbols, snr_db + passes.offset_db(rows))
+    def of_pass(index: Array) -> Array:
+        keys, snr_db = passes.draw(rows, index)
+        return link.capacity(keys, symbols, snr_db)
 
-    return lax.map(of_pass, (passes.snr_db, passes.tags))
+    return lax.map(of_pass, jnp.arange(len(passes.tags)))

@@ -47,7 +47,7 @@ def test_bpsk_under_rayleigh_matches_the_closed_form(weighted):
 def test_weights_integrate_a_cliff_like_the_fading_law(k_factor):
     snr_db, cliff_db = np.linspace(-6, 12, 37), 1.234
     plan = estimators.weighted(snr_db, 10, k_factor)
-    found = np.mean([w @ (plan.snr_db + i * plan.phase_db > cliff_db) for i, w in enumerate(plan.weights)], axis=0)
+    found = np.mean([w @ (levels > cliff_db) for w, levels in zip(plan.weights, plan.snr_db, strict=True)], axis=0)
     law = stats.rice(np.sqrt(2 * k_factor), scale=np.sqrt(0.5 / (k_factor + 1)))
     np.testing.assert_allclose(found, law.sf(10 ** ((cliff_db - snr_db) / 20)), atol=0.008)
 
@@ -63,7 +63,10 @@ def test_the_weighted_estimator_agrees_with_drawing_on_rician_mmse():
 def test_no_weighted_pass_counts_for_more_than_one_draw(draws, k_factor):
     plan = estimators.weighted(np.arange(26.0), draws, k_factor)
     assert max(weights.max() for weights in plan.weights) < 1.002 / draws
-    assert len(plan.tags) < 26 * draws / 2
+    assert min(weights.min() for weights in plan.weights) >= 0
+    np.testing.assert_allclose([weights.sum(1) for weights in plan.weights], 1)
+    assert plan.passes < 26 * draws / 3
+    assert estimators.weighted(np.array([7.3]), draws, k_factor).passes <= 1.7 * draws
 
 
 def test_weighted_passes_are_as_precise_as_ten_draws():
@@ -118,7 +121,7 @@ def test_other_snrs_reuse_the_compiled_pass_and_its_one_device_half():
 
 def test_memory_does_not_grow_with_the_model_times_the_snrs():
     def scratch_bytes(count):
-        passes = sweep._Passes(np.zeros(count, np.float32), np.zeros(count, np.uint32), count, 0.0, np.uint32(0))
+        passes = sweep._Passes.of(estimators.drawn(np.zeros(1), count), 0, count)
         ranks = jax.jit(functools.partial(sweep._ranks, LabelSender(100, 512), RAYLEIGH))
         return ranks.lower(bits(64), bits(64), bits(64), passes).compile().memory_analysis().temp_size_in_bytes
 

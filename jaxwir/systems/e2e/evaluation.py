@@ -45,7 +45,6 @@ class Evaluation:
         self._parts, self._channel, self._snr_db, self._draws = parts, channel, snr_db, draws
         self._estimator = estimator_title(link, estimator)
         self.link, self.plan = sweep.plan(link, np.array(snr_db), draws, weighted=estimator == "auto")
-        self.passes = len(self.plan.tags)
 
     def _rows(self, scheme: Scheme, curve: sweep.Curve, images: int, split: SplitName) -> list[Row]:
         low, high = snr.interval(self._parts.settings["train_snr_db"])

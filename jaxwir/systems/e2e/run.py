@@ -81,7 +81,7 @@ class Run(trained.Run):
 
         def measure() -> dict[Path, list[e2e_rows.Row]]:
             examples = self.examples(split, data)
-            work = f"{len(points):,} SNRs over {len(examples):,} {split} images, in {job.passes:,} passes"
+            work = f"{len(points):,} SNRs over {len(examples):,} {split} images, in {job.plan.passes:,} passes"
             progress.say(f"sweep: {work}; compiling")
             rows = job.system(self._model, examples, split)
             return {path: rows + job.baselines(self._unsplit, examples, split) if baselines and self._unsplit else rows}
