@@ -13,11 +13,12 @@ from jax.sharding import Mesh
 from jaxtyping import PyTree
 
 from jaxwir import devices, hosts, progress, pure
+from jaxwir.nn.relayout import relaid
 
 
 @functools.partial(jax.jit, static_argnames=("function", "blueprint", "static"))
 def _apply(function: Callable, blueprint: pure.Blueprint, static: tuple, weights: pure.Weights, *args: PyTree) -> Any:
-    return function(blueprint(weights), *static, *args)
+    return relaid(lambda weights: function(blueprint(weights), *static, *args), blueprint(weights))(weights)
 
 
 @dataclasses.dataclass(frozen=True)

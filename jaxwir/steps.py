@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Key
 
 from jaxwir import cost, devices, hosts, optimizers, pure
 from jaxwir.data.batches import Augment, Batch, Window
-from jaxwir.nn import flax_convs
+from jaxwir.nn.relayout import relaid
 from jaxwir.pure import Blueprint, Weights
 
 Objective = Callable[[Any, Key[Array, ""], Batch], dict[str, Float[Array, " batch"]]]
@@ -83,9 +83,9 @@ class Stepper:
     ) -> None:
         model = blueprint(jax.device_get(weights))
         model.train()
-        flax_convs.take_over(model)
         pure.freeze(part for name, part in model.parts().items() if name not in stage.trains)
         self._blueprint, weights = pure.split(model)
+        self._relaid = functools.partial(relaid, model=model)
         prefixes = tuple(f"{part}." for part in stage.trains)
         trained = {name: array for name, array in weights.items() if name.startswith(prefixes)}
         params = {name: array for name, array in trained.items() if name in self._blueprint.parameters}
@@ -116,7 +116,7 @@ class Stepper:
             after = pure.split(model)[1]
             return outputs["loss"].mean(), (outputs, {name: after[name] for name in state.statistics})
 
-        grads, (outputs, statistics) = jax.grad(loss, has_aux=True)(state.params)
+        grads, (outputs, statistics) = jax.grad(self._relaid(loss), has_aux=True)(state.params)
         updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
         state = State(optax.apply_updates(state.params, updates), statistics, optimizer)  # type: ignore[arg-type]
         return state, _averages(*outputs).single_from_model_output(**outputs)

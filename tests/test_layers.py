@@ -7,7 +7,7 @@ import pytest
 from flax import nnx
 
 from jaxwir import devices
-from jaxwir.nn import codecs, flax_convs
+from jaxwir.nn import codecs
 from jaxwir.nn.backbones import PyramidNet
 from jaxwir.nn.layers import GDN, Conv, InverseGDN
 
@@ -83,30 +83,3 @@ def test_every_cut_gives_the_same_classifier():
     logits = jax.jit(lambda b: [b.back(b.front(images, cut), cut) for cut in range(1, 7)])(backbone)
     assert np.ptp(logits[0]) > 0.01
     np.testing.assert_allclose(logits, [logits[-1]] * 6, atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"kernel_size": (3, 3)},
-        {"kernel_size": (3, 3), "strides": 2},
-        {"kernel_size": (3, 3), "dtype": jnp.bfloat16},
-        {"kernel_size": (2, 2), "strides": 2, "padding": "VALID"},
-        {"kernel_size": (3, 3), "padding": "CIRCULAR"},
-        {"kernel_size": (3, 3), "padding": 2},
-        {"kernel_size": (1, 3)},
-        {"kernel_size": (3, 3), "kernel_dilation": 2},
-        {"kernel_size": (3, 3), "feature_group_count": 4},
-    ],
-)
-def test_a_plug_ins_conv_keeps_its_function(options):
-    ours, theirs = (nnx.Conv(20, 24, **options, rngs=nnx.Rngs(0)) for _ in range(2))
-    flax_convs.take_over(ours)
-    x = np.random.default_rng(0).standard_normal((2, 6, 8, 20), np.float32)
-    with_gradients = jax.jit(
-        jax.value_and_grad(lambda layer, x: jnp.square(layer(x) + 1).sum(dtype=float) / 100, (0, 1))
-    )
-    for found, expected in zip(*(jax.tree.leaves(with_gradients(layer, x)) for layer in (ours, theirs)), strict=True):
-        np.testing.assert_allclose(found, expected, atol=0.06 * np.abs(expected).max() if "dtype" in options else 1e-4)
-    if options == {"kernel_size": (3, 3)}:
-        assert "conv_general_dilated" not in str(jax.make_jaxpr(ours)(x))

@@ -58,11 +58,14 @@ def conv_to_maps(x: AnyMaps, kernel: Kernel) -> FeatureMaps:
     return blockwise(lambda kernel, x: laid_out(x).conv(kernel), kernel, x)
 
 
+def repays_layout(kernel: Array, stride: int) -> bool:
+    """Whether a convolution is worth leaving NHWC for: through Winograd's method, or for a picture's few colours."""
+    size, _, inputs, _ = kernel.shape
+    return (size, stride) == (3, 1) or inputs <= 3
+
+
 def conv(x: ops.Maps, kernel: Array, dtype: DTypeLike, result: DTypeLike = jnp.float32, **window: Any) -> ops.Maps:
     """A lone convolution, from NHWC to NHWC. `pack` has the options."""
-    size, _, inputs, _ = kernel.shape
-    # Another layout repays itself through Winograd's method, or for a picture's few colours.
-    is_worthwhile = (size, window.get("stride", 1)) == (3, 1) or inputs <= 3
-    layout = _layout() if is_worthwhile else Interleaved
+    layout = _layout() if repays_layout(kernel, window.get("stride", 1)) else Interleaved
     packed = pack(kernel, dtype, pixels=math.prod(x.shape[:3]), layout=layout, **window)
     return blockwise(lambda kernel, x: layout.of(x).conv(kernel).astype(result).array(), packed, x)

@@ -8,7 +8,6 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -16,7 +15,7 @@ from jaxtyping import Array, Float
 from jaxwir.nn import ops
 from jaxwir.nn.feature_maps import Kernel, Window
 from jaxwir.nn.planar import winograd
-from jaxwir.nn.planar.phases import ACROSS, DOWN, Grid, Phases, Rows
+from jaxwir.nn.planar.phases import Grid, Phases, Rows, summed_taps, taps
 
 # Below this many channels, in or out, Winograd's transforms and its 16 small products cost more than they save.
 _WINOGRAD_MIN_CHANNELS = 20
@@ -92,33 +91,9 @@ def _winograd_backward(grid: Grid, saved: tuple[Kernel, Phases], grad: Rows) -> 
 _winograd.defvjp(lambda grid, kernel, x: (_winograd(grid, kernel, x), (kernel, x)), _winograd_backward)
 
 
-def _taps(x: Phases, grid: Grid, window: Window) -> Rows:
-    """What each tap reads: for all four phases of the output, or at an even stride for the first alone."""
-    phases = range(2 if window.stride % 2 else 1)
-    for axis in (ACROSS, DOWN):
-        x = ops.written(x)
-        reads = [grid.read(x, axis, offset - window.padding[0]) for offset in range(window.size + phases[-1])]
-        x = jnp.concatenate([jnp.stack([reads[tap + phase] for phase in phases], axis) for tap in range(window.size)])
-    return x.reshape(len(x), -1)
-
-
-def _summed_taps(x: Rows, grid: Grid, window: Window) -> Phases:
-    """The adjoint of `_taps`."""
-    phases = 2 if window.stride % 2 else 1
-    x = x.reshape(len(x), phases, phases, -1)
-    for axis in (DOWN, ACROSS):
-        taps, sums = jnp.split(ops.written(x), window.size), []
-        for phase in range(2):
-            offsets = enumerate(phase + window.padding[0] - np.arange(window.size))
-            reads = [grid.read(taps[tap], axis, int(offset)) for tap, offset in offsets if offset % 2 < phases]
-            sums.append(functools.reduce(jnp.add, reads))
-        x = jnp.stack(sums, axis)
-    return ops.written(x)
-
-
 def _columns(x: Phases, grid: Grid, window: Window, dtype: DTypeLike) -> Rows:
     """im2col. Each value is rounded once, before it is copied."""
-    return ops.cast(ops.from_bits(_taps(ops.to_bits(ops.cast(x, dtype)), grid, window)), jnp.float32)
+    return ops.cast(ops.from_bits(taps(ops.to_bits(ops.cast(x, dtype)), grid, window)), jnp.float32)
 
 
 def conv(x: Rows, grid: Grid, kernel: Kernel) -> Rows:
@@ -128,12 +103,12 @@ def conv(x: Rows, grid: Grid, kernel: Kernel) -> Rows:
         return _mix(kernel, x if window.stride % 2 else x[:, : grid.tiles])
     if kernel.values.ndim == 2 and kernel.values.shape[1] == window.inputs:  # `pack` put the products first
         mirrored = window._replace(padding=(window.size - 1 - window.padding[0], 0))
-        summed, columns = (lambda x: _summed_taps(x, grid, mirrored)), (lambda x: _columns(x, grid, mirrored, dtype))
+        summed, columns = (lambda x: summed_taps(x, grid, mirrored)), (lambda x: _columns(x, grid, mirrored, dtype))
         return ops.linear(summed, columns, _mix(kernel, x)).reshape(-1, x.shape[1])
     # Between frozen layers, the transforms take in the bias and the ReLU. Anything longer would not vectorise.
     is_simple = kernel.trained is None and x.dtype == jnp.float32 and grid.is_full
     x = ops.cast(x, jnp.float32).reshape(len(x), 2, 2, -1)
     if kernel.values.ndim == 3:
         return _winograd(grid, kernel, x) if is_simple else ops.written(_winograd(grid, kernel, ops.written(x)))
-    taps = ops.linear(lambda x: _columns(x, grid, window, dtype), lambda x: _summed_taps(x, grid, window), x)
-    return _mix(kernel, taps)
+    copies = ops.linear(lambda x: _columns(x, grid, window, dtype), lambda x: summed_taps(x, grid, window), x)
+    return _mix(kernel, copies)

@@ -17,10 +17,12 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxwir.nn import ops
-from jaxwir.nn.feature_maps import FeatureMaps, Kernel, pooled_counts
+from jaxwir.nn.feature_maps import FeatureMaps, Kernel, Window, pooled_counts
 from jaxwir.nn.planar import conv as products
-from jaxwir.nn.planar import phases, reductions
+from jaxwir.nn.planar import depthwise, phases, reductions
 from jaxwir.nn.planar.phases import ACROSS, DOWN, Grid, Phases, Rows
+
+_MOST_SLICES = 16
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
@@ -32,6 +34,18 @@ _gram.defvjp(
     lambda x, dtype: (_gram(x, dtype), x),
     lambda dtype, x, grad: (ops.cast(ops.product(ops.row_major(grad + grad.T), x, dtype), x.dtype),),
 )
+
+
+def _moved(x: Array, source: int, destination: int) -> Array:
+    """`jnp.moveaxis`. XLA copies a few slices ten times as fast as it transposes."""
+
+    def move(x: Array, source: int, destination: int) -> Array:
+        if not 1 < x.shape[source] <= _MOST_SLICES:
+            return jnp.moveaxis(x, source, destination)
+        slices = jnp.unstack(ops.written(ops.to_bits(x)), axis=source)
+        return ops.from_bits(ops.written(jnp.stack(slices, destination)))
+
+    return ops.linear(lambda x: move(x, source, destination), lambda x: move(x, destination, source), x)
 
 
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["data"], meta_fields=["grid"])
@@ -55,15 +69,13 @@ class Planar(FeatureMaps):
     def array(self) -> ops.Maps:
         return phases.merge(self.data, self.grid)
 
-    def _by_image(self, x: Array) -> Float[Array, "*blocks channels 4 images tiles"]:
-        return x.reshape(*x.shape[:-1], 4, self.grid.images, -1)
-
     def in_blocks_of(self, images: int) -> Self:
         if images == self.grid.images:
             return self
-        x = jnp.moveaxis(self._by_image(self.data), -2, 1)
-        x = jnp.moveaxis(x.reshape(-1, images, *x.shape[2:]), 1, -2)
-        return type(self)(x.reshape(*x.shape[:2], -1), self.grid._replace(images=images))
+        shared, rows = math.gcd(images, self.grid.images), 4 * self.shape[-1]
+        x = self.data.reshape(len(self.data), rows, self.grid.images // shared, -1)
+        x = _moved(_moved(x, 2, 1).reshape(-1, images // shared, rows, x.shape[-1]), 1, 2)
+        return type(self)(x.reshape(len(x), self.shape[-1], -1), self.grid._replace(images=images))
 
     def _exact(self) -> Array:
         return ops.cast(self.data, jnp.float32)
@@ -99,13 +111,19 @@ class Planar(FeatureMaps):
     def _sampled(self, x: Array, height: int, width: int, stride: int = 2) -> Self:
         return type(self)(*phases.sampled(x.reshape(len(x), -1), self.grid, height, width, stride))
 
-    def conv(self, kernel: Kernel) -> Self:
-        window, grid = kernel.window, self.grid
-        y = products.conv((self.inside() if window.size > 1 else self).data, grid, kernel)
-        height, width = window.outputs(grid.height), window.outputs(grid.width)
+    def _through(self, window: Window, y: Rows) -> Self:
+        height, width = window.outputs(self.grid.height), window.outputs(self.grid.width)
         if window.stride > 1:
             return self._sampled(y, height, width, window.stride)
-        return type(self)(y, grid._replace(height=height, width=width))
+        return type(self)(y, self.grid._replace(height=height, width=width))
+
+    def conv(self, kernel: Kernel) -> Self:
+        x = self.inside() if kernel.window.size > 1 else self
+        return self._through(kernel.window, products.conv(x.data, self.grid, kernel))
+
+    def depthwise(self, kernel: Float[Array, "size size channels"], window: Window) -> Self:
+        """Each channel convolved with a filter of its own, in float32."""
+        return self._through(window, depthwise.conv(self.grid, window, kernel, self._phases()))
 
     def max_pool(self) -> Self:
         return self._sampled(reductions.largest(self._exact()), self.grid.height // 2, self.grid.width // 2)

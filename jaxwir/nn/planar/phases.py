@@ -5,6 +5,7 @@ holds one phase of all tiles, then the next. So a kernel's tap, a stride of 2 an
 of memory, however small the images.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxwir.nn import ops
+from jaxwir.nn.feature_maps import Window
 
 Phases = Shaped[Array, "channels 2 2 tiles"]
 Rows = Float[Array, "*blocks channels pixels"]
@@ -66,6 +68,30 @@ class Grid(NamedTuple):
         if axis == DOWN and self.images == 1:
             return shifted
         return jnp.where((places >= 0) & (places < count), shifted, np.zeros((), x.dtype))
+
+
+def taps(x: Phases, grid: Grid, window: Window) -> Rows:
+    """What each tap reads: for all four phases of the output, or at an even stride for the first alone."""
+    phases = range(2 if window.stride % 2 else 1)
+    for axis in (ACROSS, DOWN):
+        x = ops.written(x)
+        reads = [grid.read(x, axis, offset - window.padding[0]) for offset in range(window.size + phases[-1])]
+        x = jnp.concatenate([jnp.stack([reads[tap + phase] for phase in phases], axis) for tap in range(window.size)])
+    return x.reshape(len(x), -1)
+
+
+def summed_taps(x: Rows, grid: Grid, window: Window) -> Phases:
+    """The adjoint of `taps`."""
+    phases = 2 if window.stride % 2 else 1
+    x = x.reshape(len(x), phases, phases, -1)
+    for axis in (DOWN, ACROSS):
+        each, sums = jnp.split(ops.written(x), window.size), []
+        for phase in range(2):
+            offsets = enumerate(phase + window.padding[0] - np.arange(window.size))
+            reads = [grid.read(each[tap], axis, int(offset)) for tap, offset in offsets if offset % 2 < phases]
+            sums.append(functools.reduce(jnp.add, reads))
+        x = jnp.stack(sums, axis)
+    return ops.written(x)
 
 
 def _gather(x: Array, rows: np.ndarray, columns: np.ndarray) -> Array:

@@ -14,6 +14,7 @@ from jaxwir import channels, pure, snr
 from jaxwir.channels import Link
 from jaxwir.data.batches import Batch
 from jaxwir.nn.layers import Standardise
+from jaxwir.nn.relayout import relaid
 from jaxwir.pure import Weights
 from jaxwir.steps import Stage, cross_entropy
 from jaxwir.systems.e2e import model as e2e
@@ -35,7 +36,7 @@ class Bank(nnx.Module):
             received = e2e.cross(link, key, channels.paired(e2e.encode(own.encoder, features)), own.snr_db[...])
             return e2e.decode(own.decoder, channels.to_values(received)), pure.split(own)[1]
 
-        restored, after = jax.vmap(one, out_axes=(1, 0))(stacked)
+        restored, after = jax.vmap(relaid(one, self), out_axes=(1, 0))(stacked)
         nnx.update(self, nnx.state(blueprint(after), nnx.Not(nnx.Param)))
         return restored
 
