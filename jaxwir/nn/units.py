@@ -183,7 +183,7 @@ class Units(nnx.Module):
         (h, pooled, gram), kernel = blockwise(rectify, self.norm3.affine(h, sums), h), self.expand_kernel[...]
         pooled = jnp.matmul(keep(pooled), kernel, precision="highest")
         mean_square = (jnp.matmul(keep(gram.sum(0) / h.pixels), kernel, precision="highest") * kernel).sum(0)
-        norm4 = self.norm4.observe(pooled.mean(0), mean_square, h.pixels)
+        norm4 = self.norm4.observe(keep(pooled.mean(0)), mean_square, h.pixels)
         if self.gated:
             gate = Gate(self.squeeze[...], self.squeeze_bias[...], self.excite[...], self.excite_bias[...])
             factor = written * gate(written * norm4(pooled))

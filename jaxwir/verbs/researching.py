@@ -1,6 +1,7 @@
 """The verbs that make and measure runs: train, sweep, predict, report and profile."""
 
 import argparse
+import contextlib
 import json
 from collections.abc import Callable
 from inspect import signature
@@ -9,6 +10,8 @@ from typing import Any
 import jaxwir
 from jaxwir.errors import JaxwirError
 from jaxwir.verbs import AddVerb
+
+_FEW_PICTURES = 32
 
 
 def _config(args: argparse.Namespace) -> Any:
@@ -63,13 +66,16 @@ def _predict(args: argparse.Namespace) -> None:
     import numpy as np
 
     from jaxwir.data import images
+    from jaxwir.nn import ops
 
     run = jaxwir.open_run(args.run)
     options = _options(args, run, run.predict, "seed")
     pixels, faults = images.load_all(args.images, run.config["data"]["image_size"])
     records: list[dict[str, Any]] = []
     if pixels:
-        found = run.predict(np.stack(list(pixels.values())), **options)
+        # The CPU's own layers take over twice as long to trace and compile, which a few pictures do not repay.
+        with ops.as_defined() if len(pixels) <= _FEW_PICTURES else contextlib.nullcontext():
+            found = run.predict(np.stack(list(pixels.values())), **options)
         for row, index in enumerate(pixels):
             chances = found.probabilities[row]
             best = (-chances).argsort(kind="stable")[:5]
