@@ -26,7 +26,9 @@ def is_bucket(place: str | os.PathLike[str]) -> bool:
 def checked(url: str) -> str:
     """The address of a folder in a bucket, without a slash at its end."""
     if not re.fullmatch(r"gs://[a-z0-9][\w.-]+(/(?!\.\.?(/|$))[^/*?#\[\]\n]+)+/?", url):
-        raise JaxwirError(f"{url} must be gs://BUCKET/FOLDER, without any of * ? # [ ]")
+        raise JaxwirError(
+            f"{url} must be gs://BUCKET/FOLDER, with the bucket in lower case, and without any of * ? # [ ]"
+        )
     return url.rstrip("/")
 
 

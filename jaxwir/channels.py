@@ -89,7 +89,7 @@ def awgn(key: Key[Array, ""], z: Symbols, snr_db: Decibels, *, equalizer: str = 
 
 def _rician_gains(key: Key[Array, ""], shape: tuple[int, ...], k_factor: float, per_symbol: bool) -> Array:
     scatter = 1 / (k_factor + 1)
-    scattered = complex_normal(key, _GAINS, shape if per_symbol else (shape[0], 1))
+    scattered = complex_normal(key, _GAINS, shape if per_symbol else (*shape[:-1], 1))
     return (1 - scatter) ** 0.5 + scatter**0.5 * scattered
 
 
@@ -160,8 +160,8 @@ def ofdm(
     prefix covers the longest delay. With no pilots the receiver knows H. Otherwise it knows the profile, and
     estimates the taps from that many pilots: by least squares for zero-forcing, and by linear MMSE for MMSE.
     """
-    layout = multipath.layout(subcarriers, delays, powers_db, z.shape[1], pilots)
-    variance, taps = noise_variance(snr_db), complex_normal(key, _GAINS, (len(z), layout.taps))
+    layout = multipath.layout(subcarriers, delays, powers_db, z.shape[-1], pilots)
+    variance, taps = noise_variance(snr_db), complex_normal(key, _GAINS, (*z.shape[:-1], layout.taps))
     gain = _times(taps, layout.response)
     y = _noisy(key, _NOISE, gain * z, variance)
     if not pilots:

@@ -3,6 +3,7 @@
 import ast
 import copy
 import difflib
+import inspect
 import json
 import numbers
 import os
@@ -169,8 +170,12 @@ def override(config: ConfigDict | Mapping[str, Any], overrides: Mapping[str, Any
     settings = ConfigDict(config).to_dict()
     schema = _schema(settings)
     for field, value in sorted(overrides.items(), key=lambda item: not item[0].endswith(".name")):
-        _require_known(schema, field)
         *path, leaf = field.split(".")
+        if ".".join(path) in _open_sections(schema) and value in ("", None):
+            if settings[path[0]].pop(leaf, None) is None:
+                raise JaxwirError(f"there is no {field} to remove; {suggest(leaf, settings[path[0]])}")
+            continue
+        _require_known(schema, field)
         section = settings
         for name in path:
             section = section.setdefault(name, {})
@@ -205,7 +210,10 @@ def load_config(name: str | os.PathLike[str] = "e2e", overrides: Mapping[str, An
     path = _find(file)
     with plugins.blamed_on(f"the config {path}"):
         module = runpy.run_path(str(path))
-        if preset and preset not in module.get("PRESETS", [preset]):
-            raise JaxwirError(f"{file} has no preset {preset!r}; {suggest(preset, module['PRESETS'])}")
+        if "get_config" not in module:
+            raise JaxwirError(f"{file} is not a config, since it defines no get_config()")
+        presets = module.get("PRESETS", [preset] if inspect.signature(module["get_config"]).parameters else [])
+        if preset and preset not in presets:
+            raise JaxwirError(f"{file} has no preset {preset!r}; {suggest(preset, presets)}")
         config = ConfigDict(module["get_config"](preset) if preset else module["get_config"]())
     return override(config, overrides or {})

@@ -18,8 +18,9 @@ def reason(error: Exception) -> str:
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of an error message: the nearest choice, or else all of them."""
     known = sorted(choices)
-    if nearest := difflib.get_close_matches(word, known, n=1):
-        return f"did you mean {nearest[0]!r}?"
+    folded = {choice.casefold(): choice for choice in known}
+    if nearest := difflib.get_close_matches(word.casefold(), folded, n=1):
+        return f"did you mean {folded[nearest[0]]!r}?"
     return f"the choices are {', '.join(known) or 'none'}"
 
 

@@ -19,7 +19,7 @@ from jaxwir.systems.e2e import profiling
 from jaxwir.trained import Data, Run
 from jaxwir.workdir import Workdir
 
-Config: TypeAlias = ConfigDict | Mapping[str, Any]
+Config: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike[str]
 Folder = str | os.PathLike[str]
 
 
@@ -36,9 +36,14 @@ def open_run(path: str | os.PathLike[str], *, precision: str | None = None) -> A
     return _run_class(settings)(path, precision=precision)
 
 
+def _settings(config: Config) -> configs.Settings:
+    loaded = configs.load_config(config) if isinstance(config, str | os.PathLike) else config
+    return configs.with_defaults(configs.check(loaded))
+
+
 def _prepare(config: Config, workdir: Folder | None, data: Data | None) -> tuple[configs.Settings, Workdir, Any]:
     """The resolved settings, a workdir that can take them, and the data's source."""
-    settings = configs.with_defaults(configs.check(config))
+    settings = _settings(config)
     source = settings["data"]["source"] if data is None else os.fspath(data) if isinstance(data, os.PathLike) else data
     settings["data"]["source"] = sources.absolute(source) if isinstance(source, str) else sources.IN_MEMORY
     folder = Workdir(workdir or Path("runs", settings["name"]))
@@ -61,7 +66,7 @@ def dry_run(config: Config, workdir: Folder | None = None) -> list[str]:
 
 def profile(config: Config, classes: int = 100) -> list:
     """MACs and trainable parameters: of an e2e model at every cut, or of the schemes in a study's table."""
-    settings = configs.with_defaults(configs.check(config))
+    settings = _settings(config)
     if settings["system"] not in ("e2e", "study"):
         raise JaxwirError(f"profile compares the cuts of an e2e model, and a {settings['system']} model has no cut")
     if classes < 2:

@@ -58,9 +58,11 @@ class Halves:
             rows = np.atleast_2d(values)
         except ValueError:
             raise JaxwirError(f"the {self.sends} must be rows of equal length") from None
-        rows = np.concatenate([rows.real, rows.imag], -1) if rows.dtype.kind == "c" else rows
+        found, is_complex = f"{' x '.join(map(str, rows.shape))} of type {rows.dtype}", rows.dtype.kind == "c"
+        wanted = f"{self.width // 2} complex" if is_complex else f"{self.width} real"
+        rows = np.concatenate([rows.real, rows.imag], -1) if is_complex else rows
         if rows.dtype.kind not in "iuf" or rows.shape[1:] != (self.width,) or not len(rows):
-            raise JaxwirError(f"the {self.sends} must be {self.width} real numbers, not {rows.dtype}{list(rows.shape)}")
+            raise JaxwirError(f"the {self.sends} must be {wanted} numbers for each image, not {found}")
         if not (np.abs(rows) <= MOST_MAGNITUDE).all():
             raise JaxwirError(f"the {self.sends} must be finite, and within ±{MOST_MAGNITUDE:,}")
         return rows.astype(np.float32)

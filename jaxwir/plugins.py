@@ -11,14 +11,14 @@ from typing import Any
 from jaxwir.errors import JaxwirError, reason, suggest
 
 BUILT_IN = {
-    "backbone": "jaxwir.nn.backbones",
-    "codec": "jaxwir.nn.codecs",
-    "channel": "jaxwir.channels",
-    "classifier": "jaxwir.nn.resnet",
-    "network": "jaxwir.nn.cnns",
-    "reward": "jaxwir.reinforce",
+    "backbone": ("jaxwir.nn.backbones", "PyramidNet", "ResNet50", "VGG16"),
+    "codec": ("jaxwir.nn.codecs", "gdn", "dense", "bottlenet", "deepjscc"),
+    "channel": ("jaxwir.channels", "awgn", "rayleigh", "rician", "ofdm"),
+    "classifier": ("jaxwir.nn.resnet", "ResNet"),
+    "network": ("jaxwir.nn.cnns", "PaperCnn", "CompactCnn"),
+    "reward": ("jaxwir.reinforce", "reciprocal", "exponential"),
 }
-"""For each kind of part, the module in which a name without a colon is looked up."""
+"""For each kind of part, the module in which a name without a colon is looked up, and the parts there."""
 
 # jaxwir passes these itself, so they are not options.
 _SUPPLIED = {"classes", "shape", "symbols", "dtype", "rngs"}
@@ -36,7 +36,10 @@ def blamed_on(what: str) -> Iterator[None]:
 
 
 def full_name(kind: str, name: str) -> str:
-    return name if ":" in name else f"{BUILT_IN[kind]}:{name}"
+    module, *own = BUILT_IN[kind]
+    if ":" not in name and name not in own:
+        raise JaxwirError(f"the {kind} {name!r} is neither built in nor a module:attribute; {suggest(name, own)}")
+    return name if ":" in name else f"{module}:{name}"
 
 
 def resolve(kind: str, name: str) -> Callable:
@@ -107,4 +110,4 @@ def hashable(options: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
 def title(kind: str, section: Mapping[str, Any]) -> str:
     """A part and its options in one line, such as "rayleigh, equalizer=zf"."""
     options = (f"{key}={str(value).removesuffix('.0')}" for key, value in sorted(section.items()) if key != "name")
-    return ", ".join([section["name"].removeprefix(f"{BUILT_IN[kind]}:"), *options])
+    return ", ".join([section["name"].removeprefix(f"{BUILT_IN[kind][0]}:"), *options])

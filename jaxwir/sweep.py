@@ -39,7 +39,7 @@ class Curve(NamedTuple):
 def noise_keys(seed: Array | np.uint32, rows: Int[Array, " batch"], tags: Array | int) -> Key[Array, " batch"]:
     """One key for each image and draw, whatever the batch size and the device count."""
 
-    def of_image(row: Array, tag: Array) -> Array:
+    def of_image(row: Array, tag: Array | int) -> Array:
         return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), tag), row)
 
     return jax.vmap(of_image, (0, 0 if np.ndim(tags) else None))(rows, tags)

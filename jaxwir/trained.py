@@ -78,6 +78,10 @@ class Run(abc.ABC):
         if not has_finished(self._folder, self._stages[-1].name, self._stages[-1].recipe):
             raise JaxwirError(f"{self.path} has not finished training; run its training command again to resume")
 
+    def __fspath__(self) -> str:
+        """Whatever takes a run's workdir takes the run too."""
+        return str(self.path)
+
     @abc.abstractmethod
     def is_swept(self) -> bool:
         """Whether `results.csv` already has all of the sweep that the config asks for."""

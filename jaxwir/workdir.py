@@ -25,7 +25,8 @@ def require_same(path: Path, old: config.Settings, new: config.Settings) -> None
     for field in sorted(old.keys() | new.keys()):
         if old.get(field) != new.get(field) and not field.startswith(FREE):
             was, now = (repr(side[field]) if field in side else "unset" for side in (old, new))
-            raise JaxwirError(f"{path} holds a run whose {field} is {was}, not {now}; use another --workdir")
+            remedy = "use another --workdir, or delete that folder"
+            raise JaxwirError(f"{path} holds a run whose {field} is {was}, not {now}; {remedy}")
 
 
 class Workdir:

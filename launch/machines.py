@@ -26,6 +26,7 @@ GRACE_S = 300
 """Google's own cap comes this long after ours, so that the log and the status are saved first."""
 
 _DELETIONS = 10
+_LARGEST_HOST = 8  # a slice of up to this size has one host
 _RUNTIMES = {"v5litepod": "v2-alpha-tpuv5-lite", "v5p": "v2-alpha-tpuv5", "v6e": "v2-alpha-tpuv6e"}
 _OLDER_RUNTIME = "tpu-ubuntu2204-base"
 _IMAGES = {"tpu": "ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e", "gpu": "ubuntu-accelerator-2404-amd64-with-nvidia-580"}
@@ -55,6 +56,11 @@ class Machine(abc.ABC):
 
     def __init__(self, job: Job) -> None:
         self.job = job
+
+    @property
+    def batch_multiple(self) -> int:
+        """Several hosts must all share a batch. One host leaves out the devices that do not divide it."""
+        return 1
 
     @abc.abstractmethod
     def variables(self) -> Mapping[str, str | int | Sequence[str]]:
@@ -163,6 +169,12 @@ class Slice(_Google):
 
     group = ("tpus", "queued-resources")
 
+    @property
+    def batch_multiple(self) -> int:
+        version, size = self.job.machine.split("-")
+        cores = 2 if version in ("v4", "v5p") else 1  # their names count cores, and JAX counts chips
+        return int(size) // cores if int(size) > _LARGEST_HOST else 1
+
     def variables(self) -> Mapping[str, str | int | Sequence[str]]:
         return {**super().variables(), "coordinator": "auto"}
 
@@ -192,6 +204,10 @@ class Slurm(Machine):
     """One process on one node. On several, JAX wants one for each GPU."""
 
     template, requeues = "job.sbatch", True
+
+    @property
+    def batch_multiple(self) -> int:
+        return self.job.nodes * max(self.job.gpus, 1) if self.job.nodes > 1 else 1
 
     @property
     def _own(self) -> list[str]:

@@ -67,6 +67,13 @@ def _rehearse(settings: dict, workdir: str) -> None:
     jaxwir.dry_run(settings, workdir)
 
 
+def _require_shared_batches(settings: dict, devices: int) -> None:
+    for name, stage in settings["stages"].items():
+        if stage["epochs"] and (size := stage["batch_size"]) % devices:
+            remedy = f"try --config.stages.{name}.batch_size={-(-size // devices) * devices}"
+            raise JaxwirError(f"a batch of {size} cannot be shared by this machine's {devices} devices; {remedy}")
+
+
 def _up(args: argparse.Namespace) -> None:
     from jaxwir import config
 
@@ -78,6 +85,7 @@ def _up(args: argparse.Namespace) -> None:
     common = {"machine": args.machine, "started": int(time.time()), "most_s": math.ceil(3600 * args.max_hours)}
     job = jobs.Job(arguments=arguments, flags=args.flag, **common, **_place(args))
     machine, settings = machines.of(job), config.check(config.load_config(args.config, args.fields))
+    _require_shared_batches(settings, machine.batch_multiple)
     creation, shipment = machine.creation(machine.template), Shipment()
     snapshot = f"{job.records}/work/" * machine.requeues
     arguments += [*_arguments(args, settings, shipment, snapshot), f"--workdir={job.workdir}"]

@@ -107,6 +107,14 @@ def test_zero_features_and_a_zero_gain_stay_finite():
         assert all(np.isfinite(x).all() for x in jax.tree.leaves(jax.value_and_grad(loss, (0, 1))(values, gain)))
 
 
+@pytest.mark.parametrize("pilots", [0, 8])
+@pytest.mark.parametrize("channel", [channels.rayleigh, channels.ofdm])
+def test_one_images_symbols_need_no_batch_axis(channel, pilots):
+    z = np.exp(1j * np.arange(16)).astype(np.complex64)
+    send = jax.jit(lambda z: channel(jax.random.key(0), z, 10.0, pilots=pilots))
+    np.testing.assert_allclose(send(z), send(z[None])[0], atol=1e-4, strict=True)
+
+
 def test_impossible_options_are_refused():
     with pytest.raises(JaxwirError, match="per_symbol"):
         channels.rayleigh(KEY, ONES, 0.0, pilots=1, per_symbol=True)

@@ -14,7 +14,7 @@ from PIL import Image
 from support import CLASSES, ROOT, patterns, refusal, start, tiny_config
 
 import jaxwir
-from jaxwir import config, pure, sheets
+from jaxwir import config, plugins, pure, sheets
 from jaxwir.main import main
 from jaxwir.report import results
 from jaxwir.report.e2e.rows import Row
@@ -146,19 +146,42 @@ def test_every_preset_fits_together(preset):
         ("--config.symbols=0", "symbols must be"),
         ("--config.symbols=1.5", "symbols must be a whole number"),
         ("--config.channel.pilots=999", "leaves none"),
-        ("--config.channel.name=raleigh", "raleigh"),
+        ("--config.channel.name=raleigh", "did you mean 'rayleigh'"),
+        ("--config.backbone.name=vgg16", "did you mean 'VGG16'"),
+        ("--config.data.source=embedded:mnist", "did you mean 'embedded:fashion_mnist'"),
+        (f"--config={ROOT}/jaxwir/errors.py", "defines no get_config"),
         ("--config.train_snr_db=20:0", "train_snr_db must be"),
         ("--config.stages.joint.learning_rate=nan", "learning_rate must be"),
         ("--config.data.source=/no/such/folder", "/no/such/folder does not exist"),
         ("--config=configs/e2e.py:huge", "no preset 'huge'"),
         ("--config=elsewhere/e2e.py", "no config file"),
-        ("--work=x", "unrecognized arguments"),
+        ("--work=x", "unrecognized arguments: --work=x; see `jaxwir train --help`"),
     ],
 )
 def test_a_mistake_is_one_line_and_leaves_no_folder(tmp_path, capsys, monkeypatch, flag, words):
     monkeypatch.setattr(pure, "initialise", None)
     assert words in refusal(capsys, flag, f"--workdir={tmp_path / 'run'}")
     assert not (tmp_path / "run").exists()
+
+
+def test_every_built_in_part_is_where_its_name_points():
+    for kind, (module, *names) in plugins.BUILT_IN.items():
+        assert {plugins.resolve(kind, plugins.full_name(kind, name)).__module__ for name in names} == {module}
+
+
+def test_python_takes_runs_for_their_folders_names_for_configs_and_pictures_of_any_sizes(workdir, tmp_path):
+    run, random = jaxwir.open_run(workdir), np.random.default_rng(0)
+    assert jaxwir.write_report(run) == workdir / "report.html"
+    assert jaxwir.dry_run("mec:quick", tmp_path / "a") == jaxwir.dry_run(jaxwir.load_config("mec"), tmp_path / "a")
+    pictures = [random.integers(0, 256, shape, np.uint8) for shape in ((20, 30, 3), (9, 9))]
+    np.testing.assert_allclose(run.transmit(pictures), [run.transmit(each)[0] for each in pictures], atol=1e-4)
+
+
+def test_a_studys_figure_is_removed_by_giving_it_nothing():
+    assert "fig4" in jaxwir.load_config("study").figures
+    assert "fig4" not in jaxwir.load_config("study", {"figures.fig4": ""}).figures
+    with pytest.raises(jaxwir.JaxwirError, match="fig5 to remove"):
+        jaxwir.load_config("study", {"figures.fig5": None})
 
 
 def test_a_field_misspelt_in_python_is_refused(tmp_path):

@@ -18,7 +18,7 @@ from support import CLASSES, FOLDERS, ROOT, cosines, examples, photos, refusal
 import jaxwir
 from benchmarks.uav_twin import Trunk
 from jaxwir import JaxwirError, files
-from jaxwir.data import listing
+from jaxwir.data import images, listing
 from jaxwir.main import main
 
 
@@ -70,6 +70,19 @@ def test_100_good_files_are_indexed_and_3_bad_ones_listed(edge, tmp_path, capsys
     assert [one["label"] for one in found].index(None) < 16
     assert main(["search", str(index), str(good[0]), "--k=500"]) == 0
     assert "\x1b" not in capsys.readouterr().out
+
+
+def test_every_format_is_indexed_with_a_thumbnail_that_says_nothing_else(edge, tmp_path):
+    (tmp_path / "all").mkdir()
+    for name in images.FORMATS:
+        for side in (40, 300):
+            Image.new("RGB", (side, side), "teal").save(tmp_path / "all" / f"{side}.{name}", name, comment=b"secret")
+    changes = jaxwir.update_index(tmp_path / "all", tmp_path / "index", run=jaxwir.open_run(edge / "run"))
+    assert (changes.images, changes.skipped) == (2 * len(images.FORMATS), [])
+    with sqlite3.connect(tmp_path / "index" / "index.sqlite") as sql:
+        for (jpeg,) in sql.execute("SELECT jpeg FROM thumbnails"):
+            np.testing.assert_allclose(images.decode(jpeg, 1)[0, 0], (0, 128, 128), atol=4)
+            assert b"secret" not in jpeg
 
 
 def test_search_ranks_by_the_cosine_of_the_runs_features(edge):

@@ -15,15 +15,21 @@ from jaxwir.data import images
 from jaxwir.data.dataset import Source, Split, digest, require_memory, split_called
 from jaxwir.errors import JaxwirError
 
-Pictures = np.ndarray | str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Pictures = np.ndarray | str | os.PathLike[str] | Sequence[np.ndarray | str | os.PathLike[str]]
 
 _ROLES = {"x": "x", "images": "x", "image": "x", "data": "x", "y": "y", "labels": "y", "label": "y", "targets": "y"}
 _CLASS_NAMES = ("class_names", "classes", "label_names")
 _LAYOUT = "x_train and y_train, and optionally x_test, y_test, x_validation, y_validation and class_names"
 
 
+def _shapes(batch: Any) -> set[tuple[int, ...]]:
+    return set(map(np.shape, batch)) if isinstance(batch, list | tuple) else set()
+
+
 def channels_last(batch: Any) -> np.ndarray:
     """A stack of grey, RGB or RGBA images, channels first or last, as uint8 (count, height, width, channels)."""
+    if len(shapes := _shapes(batch)) > 1:
+        raise JaxwirError(f"images in a list must have one size, not {min(shapes)} and {max(shapes)}")
     batch = np.asarray(batch)
     if batch.ndim == 3:
         batch = batch[..., None]
@@ -44,13 +50,15 @@ def to_pixels(batch: np.ndarray, size: int) -> np.ndarray:
 
 
 def pixels_of(pictures: Pictures, size: int) -> np.ndarray:
-    """A file, a list of files, or an array of one image or many, as a stack of RGB squares."""
+    """A file, a list of files, an array of one image or many, or a list of those, as a stack of RGB squares."""
+    if len(_shapes(pictures)) > 1:
+        return np.concatenate([pixels_of(each, size) for each in pictures])  # type: ignore[union-attr]
     files = [pictures] if isinstance(pictures, str | os.PathLike) else pictures
     if not (isinstance(files, Sequence) and files and isinstance(files[0], str | os.PathLike)):
         batch = np.asarray(pictures)
         is_one = batch.ndim == 2 or (batch.ndim == 3 and batch.shape[-1] in (1, 3, 4))
         return to_pixels(channels_last(batch[None] if is_one else batch), size)
-    pixels, faults = images.load_all(files, size)
+    pixels, faults = images.load_all(files, size)  # type: ignore[arg-type]
     if faults:
         raise JaxwirError(f"cannot read {'; '.join(faults)}")
     return np.stack(list(pixels.values()))

@@ -105,6 +105,14 @@ def decode(content: bytes, size: int, most_pixels: float = math.inf) -> Pixels:
     return fit(upright(content, size, most_pixels), size)
 
 
+def thumbnail(image: Image.Image, side: int) -> bytes:
+    """A JPEG of the pixels alone, with no comment or place of the original's. It shrinks `image`."""
+    with _with_reasons():
+        image.thumbnail((side, side))
+        Image.fromarray(np.asarray(image)).save(file := io.BytesIO(), "JPEG", quality=80)
+    return file.getvalue()
+
+
 def read(path: str | os.PathLike[str]) -> bytes:
     """An image file's content. A large file of another kind, such as a video, is refused unread."""
     if not os.path.isfile(path):

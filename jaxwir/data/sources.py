@@ -9,7 +9,7 @@ from typing import Any
 from jaxwir import files, plugins
 from jaxwir.data import arrays, cifar, folders, gtsrb, listing, scenes
 from jaxwir.data.dataset import Dataset, Source, divide, require_memory
-from jaxwir.errors import JaxwirError
+from jaxwir.errors import JaxwirError, suggest
 
 SAMPLE = "embedded:fashion_mnist"
 SCENES = "embedded:scenes"
@@ -39,8 +39,9 @@ def _from_path(path: Path, size: int) -> Source:
             return _from_path(inside[0], size)
         return folders.from_folders(path, size)
     if not path.exists():
-        hint = f"; did you mean tfds:{path.name}?" if path.name in ("cifar10", "cifar100") else ""
-        raise JaxwirError(f"the data set {path} does not exist{hint}")
+        remedy = "give its place as --config.data.source to train, or as --data for a finished run"
+        hint = f"did you mean tfds:{path.name}?" if path.name in ("cifar10", "cifar100") else remedy
+        raise JaxwirError(f"the data set {path} does not exist; {hint}")
     if path.suffix.lower() == ".npz":
         return arrays.from_npz(path, size, path.name)
     if path.name.lower().endswith(_ARCHIVES):
@@ -62,6 +63,8 @@ def _read(source: str | Mapping[str, Any], size: int) -> Source:
             raise JaxwirError(f"{SCENES} needs a data.image_size that {scenes.GRID} divides, not {size}")
         require_memory(sum(scenes.COUNTS.values()), 4 * size)  # composing them takes several copies in floats
         return scenes.from_items(_read(SAMPLE, size // scenes.GRID))
+    if source.startswith("embedded:"):
+        raise JaxwirError(f"there is no data set {source}; {suggest(source, (SAMPLE, SCENES))}")
     if source.startswith("tfds:"):
         from jaxwir.data import tfds  # slow to import
 

@@ -12,12 +12,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
 from jaxtyping import Array, PyTree
 
 from jaxwir.nn import layouts, ops
 from jaxwir.nn.blocks import blockwise
+from jaxwir.nn.feature_maps import FeatureMaps
 from jaxwir.nn.planar.maps import Planar
+
+Equation = Any  # a `JaxprEqn`, whose variables here are all arrays
 
 FLOATS = jnp.float32, jnp.bfloat16
 
@@ -26,7 +28,7 @@ _SMOOTH = {"add", "sub", "mul", "neg", "abs", "max", "min", "square", "tanh", "l
 _SMOOTH |= {"select_n", "lt", "le", "gt", "ge", "stop_gradient"}
 
 
-def bind(equation: core.JaxprEqn, operands: Sequence[Any], **changes: Any) -> list[Any]:
+def bind(equation: Equation, operands: Sequence[Any], **changes: Any) -> list[Any]:
     """Do a traced operation again."""
     with equation.ctx.manager:
         results = equation.primitive.bind(*operands, **equation.primitive.get_bind_params(equation.params | changes))
@@ -37,7 +39,7 @@ def bind(equation: core.JaxprEqn, operands: Sequence[Any], **changes: Any) -> li
 class Pending:
     """The result of an equation, whose operands are `Planar`, pending too, or the same at every pixel."""
 
-    equation: core.JaxprEqn
+    equation: Equation
     operands: tuple
 
     @property
@@ -49,7 +51,7 @@ class Pending:
         return self.equation.outvars[0].aval.dtype
 
 
-Value = Array | Planar | Pending
+Value = Array | FeatureMaps | Pending
 
 
 def _walk(value: Value, seen: set[int]) -> Iterator[Value]:
@@ -63,7 +65,7 @@ def _walk(value: Value, seen: set[int]) -> Iterator[Value]:
 
 def array(value: Value) -> Array:
     """As the traced function had it."""
-    found = {}
+    found: dict[int, Array] = {}
     for node in _walk(value, set()):
         if isinstance(node, Pending):
             (found[id(node)],) = bind(node.equation, [found[id(operand)] for operand in node.operands])
@@ -82,11 +84,11 @@ def _activations() -> dict[str, Callable]:
     return {_origin(jax.make_jaxpr(each)(0.0).eqns[0]): each for each in (jax.nn.relu, jax.nn.relu6)}
 
 
-def _origin(call: core.JaxprEqn) -> str:
+def _origin(call: Equation) -> str:
     return call.params["call_jaxpr"].jaxpr.debug_info.func_src_info
 
 
-def _on_rows(equation: core.JaxprEqn, operands: Sequence[Value]) -> Callable[..., Array] | None:
+def _on_rows(equation: Equation, operands: Sequence[Value]) -> Callable[..., Array] | None:
     """The equation for operands in float32 and in any order of pixels, if it has such a form."""
     name, params = equation.primitive.name, equation.params
     if name == "convert_element_type":
@@ -98,7 +100,7 @@ def _on_rows(equation: core.JaxprEqn, operands: Sequence[Value]) -> Callable[...
     return (lambda *operands: equation.primitive.bind(*operands, **params)) if is_smooth or name in _SMOOTH else None
 
 
-def put_off(equation: core.JaxprEqn, operands: Sequence[Value]) -> Value | None:
+def put_off(equation: Equation, operands: Sequence[Value]) -> Value | None:
     """The equation's result, if it can stay in the layout."""
     if equation.primitive.name == "broadcast_in_dim" and equation.outvars[0].aval.ndim == 4:
         is_scalar = equation.invars[0].aval.shape == () and equation.invars[0].aval.dtype in FLOATS
@@ -114,7 +116,7 @@ def put_off(equation: core.JaxprEqn, operands: Sequence[Value]) -> Value | None:
         is_whole = is_plain and shape == maps[0].shape
         if is_plain and (variable.aval.dtype not in FLOATS or (math.prod(shape[1:3]) > 1 and not is_whole)):
             return None
-        laid_out.append(layouts.whole(operand) if is_whole else operand)
+        laid_out.append(layouts.whole(array(operand)) if is_whole else operand)
     result = Pending(equation, tuple(laid_out))
     if len({(each.shape, each.grid[1:]) for each in sources(result)}) > 1:
         return None

@@ -19,13 +19,13 @@ from jaxwir import cost
 from jaxwir.nn import layouts, ops, pointwise
 from jaxwir.nn.feature_maps import Window
 from jaxwir.nn.planar.maps import Planar
-from jaxwir.nn.pointwise import Value
+from jaxwir.nn.pointwise import Equation, Value
 
 _NHWC = lax.conv_dimension_numbers((1,) * 4, (1,) * 4, ("NHWC", "HWIO", "NHWC"))
 _SQUARES = 1, 2, 2, 1
 
 
-def _window(equation: core.JaxprEqn) -> Window | None:
+def _window(equation: Equation) -> Window | None:
     """A convolution's, if it is plain and square, and its result is no larger than its input."""
     params, (x, kernel) = equation.params, (variable.aval for variable in equation.invars)
     is_plain = {*params["lhs_dilation"], *params["rhs_dilation"], params["batch_group_count"]} == {1}
@@ -36,7 +36,7 @@ def _window(equation: core.JaxprEqn) -> Window | None:
     return Window(size, stride, (int(padding[0]), int(padding[1])), x.shape[-1]) if fits and not others else None
 
 
-def _conv(equation: core.JaxprEqn, x: Value, kernel: Value) -> Value | None:
+def _conv(equation: Equation, x: Value, kernel: Value) -> Value | None:
     window, dtype, result = _window(equation), x.dtype, equation.outvars[0].aval.dtype
     groups, kernel = equation.params["feature_group_count"], pointwise.array(kernel).astype(jnp.float32)
     # A larger window's copies of a block would overflow the cache.
@@ -53,7 +53,7 @@ def _conv(equation: core.JaxprEqn, x: Value, kernel: Value) -> Value | None:
     return pointwise.read(lambda kernel, x: x.conv(kernel).astype(result), packed, x)
 
 
-def _sum(equation: core.JaxprEqn, x: Value) -> Value | None:
+def _sum(equation: Equation, x: Value) -> Value | None:
     axes = sorted(equation.params["axes"])
     if not pointwise.sources(x) or x.dtype != jnp.float32 or axes not in ([1, 2], [0, 1, 2]):
         return None
@@ -61,7 +61,7 @@ def _sum(equation: core.JaxprEqn, x: Value) -> Value | None:
     return sums.sum(0) if 0 in axes else sums
 
 
-def _pool(pool: Callable[[Planar], Planar], equation: core.JaxprEqn, x: Value) -> Value | None:
+def _pool(pool: Callable[[Planar], Planar], equation: Equation, x: Value) -> Value | None:
     """Only 2x2 windows that cover the maps."""
     params, dtype = equation.params, equation.outvars[0].aval.dtype
     is_plain = {*params["base_dilation"], *params["window_dilation"]} == {1} and not any(map(any, params["padding"]))
@@ -79,7 +79,7 @@ _RULES: dict[str, Callable[..., Value | None]] = {
 }
 
 
-def _convolves(equation: core.JaxprEqn) -> bool:
+def _convolves(equation: Equation) -> bool:
     inner = (each for jaxpr in core.jaxprs_in_params(equation.params) for each, _ in cost.equations(jaxpr))
     return any(each.primitive is lax.conv_general_dilated_p for each in inner)
 
@@ -88,7 +88,7 @@ def _rewritten(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
     return jax.make_jaxpr(functools.partial(_on_arrays, closed.jaxpr, closed.consts))(*closed.in_avals)
 
 
-def _step(equation: core.JaxprEqn, operands: list[Value]) -> Sequence[Value]:
+def _step(equation: Equation, operands: list[Value]) -> Sequence[Value]:
     name, params = equation.primitive.name, equation.params
     if name == "jit" and (any(map(pointwise.sources, operands)) or _convolves(equation)):
         return _run(params["jaxpr"].jaxpr, params["jaxpr"].consts, operands)

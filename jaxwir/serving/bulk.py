@@ -1,12 +1,10 @@
 """Work on many image files in this process. Each file gives a tuple of results, or the reason why it has none."""
 
-import io
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from PIL import Image
 
 from jaxwir.data import images
 from jaxwir.data.dataset import digest
@@ -22,13 +20,6 @@ _CHUNK_BYTES = 2**23
 _MOST_CHUNK = 1024
 
 
-def _thumbnail(image: Image.Image) -> bytes:
-    image.thumbnail((THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))
-    image.info = {}  # no comment or place of the original's
-    image.save(file := io.BytesIO(), "JPEG", quality=80)
-    return file.getvalue()
-
-
 def _embedded(halves: Halves, files: Iterable[str], count: int, *, stored: bool) -> Iterator[tuple[list, np.ndarray]]:
     """For each chunk: what was read from each file, and the values of the readable ones. The next is read meanwhile."""
     size, remaining = halves.image_size, iter(files)
@@ -37,7 +28,10 @@ def _embedded(halves: Halves, files: Iterable[str], count: int, *, stored: bool)
     def read(file: str) -> tuple | str:
         try:
             image = images.upright(content := images.read(file), size)
-            return (images.fit(image, size), *((digest(content), _thumbnail(image)) if stored else ()))
+            return (
+                images.fit(image, size),
+                *((digest(content), images.thumbnail(image, THUMBNAIL_PIXELS)) if stored else ()),
+            )
         except JaxwirError as error:
             return str(error)
 

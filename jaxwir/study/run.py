@@ -28,6 +28,9 @@ class Study(NamedTuple):
     results: list[rows.Row]
     cells: dict[str, Path]
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
 
 def _checked_grid(settings: config.Settings) -> Grid:
     """What would fail every cell, or is a plain misspelling, is refused at once."""

@@ -72,7 +72,10 @@ class Program:
                 fields[field] = value
             else:
                 rest.append(word)
-        return argparse.Namespace(**vars(self._parser.parse_args(rest)), fields=fields)
+        args, unknown = self._parser.parse_known_args(rest)
+        if unknown:
+            verbs.get(argv[0], self._parser).error(f"unrecognized arguments: {' '.join(unknown)}")
+        return argparse.Namespace(**vars(args), fields=fields)
 
     def run(self, argv: Sequence[str] | None) -> int:
         gc.set_threshold(100_000)  # importing and tracing make millions of objects, and collecting took a tenth of that

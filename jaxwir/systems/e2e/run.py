@@ -12,7 +12,6 @@ from jaxtyping import Array, PyTree
 from jaxwir import config, progress, snr, sweep, trained
 from jaxwir.channels import Link
 from jaxwir.data.arrays import Pictures
-from jaxwir.errors import JaxwirError
 from jaxwir.halves import Halves
 from jaxwir.inference import Frozen
 from jaxwir.report.e2e import rows as e2e_rows
@@ -22,17 +21,9 @@ from jaxwir.systems.e2e.model import SplitClassifier
 from jaxwir.trained import Data, Prediction
 
 
-def _transmit(model: SplitClassifier, _rows: Array, pixels: Array) -> Array:
-    return model.transmit(pixels)
-
-
-def _receive(model: SplitClassifier, _rows: Array, symbols: Array) -> Array:
-    return jax.nn.softmax(model.receive(symbols))
-
-
 def _send(model: SplitClassifier, link: Link, rows: Array, pixels: Array, snr_db: Array, seed: Array) -> PyTree:
     received = link(sweep.noise_keys(seed, rows, 0), model.transmit(pixels), snr_db.repeat(len(rows)))
-    return _receive(model, rows, received)
+    return jax.nn.softmax(model.receive(received))
 
 
 class Run(trained.Run):
@@ -102,11 +93,10 @@ class Run(trained.Run):
 
     def transmit(self, pictures: Pictures) -> np.ndarray:
         """The device half: complex symbols of mean power 1, one row for each picture."""
-        return self._model.collect(_transmit, (self._pixels(pictures),), title="transmit")
+        real, imaginary = np.split(self.halves().embed(self._pixels(pictures), title="transmit"), 2, axis=1)
+        return real + 1j * imaginary
 
     def receive(self, symbols: np.ndarray) -> Prediction:
         """The server half, on equalised symbols."""
-        symbols, count = np.atleast_2d(np.asarray(symbols, np.complex64)), self._assembly.data_symbols
-        if symbols.shape[1:] != (count,) or not symbols.size or not np.isfinite(symbols).all():
-            raise JaxwirError(f"receive takes {count} finite symbols for each image, but got shape {symbols.shape}")
-        return self._prediction(self._model.collect(_receive, (symbols,), title="receive"))
+        halves = self.halves()
+        return self._prediction(halves.classify(halves.checked(np.asarray(symbols, np.complex64)), title="receive"))

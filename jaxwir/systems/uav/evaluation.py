@@ -35,10 +35,13 @@ def _at_budgets(survey: trials.Survey, states: int, budgets: Sequence[int]) -> n
     return orders.rank(survey.logits[:, np.abs(means - counts).argmin(1)]) < counts
 
 
-def _reconstruct(model: Drone, _rows: Array, images: Array) -> list[tuple[list[Array], Array]]:
-    """At each rate, in rising order: the linear and the deep reconstruction's quality, and the deep one itself."""
+def _reconstruct(
+    model: Drone, rates: tuple[float, ...], _rows: Array, images: Array
+) -> list[tuple[list[Array], Array]]:
+    """At each rate: the linear and the deep reconstruction's quality, and the deep one itself."""
     x, original, found = standardise(images), images.astype(float), []
-    for sensing in sorted((model.sensing, *model.rates), key=lambda sensing: sensing.rate):
+    by_rate = {sensing.rate: sensing for sensing in (model.sensing, *model.rates)}
+    for sensing in (by_rate[rate] for rate in rates):
         code = sensing.encode(x)
         pair = [to_pixels(decode(code)) for decode in (sensing.decode_linearly, sensing.decode)]
         scores = [measure(original, y.astype(float)) for measure in (quality.psnr_db, quality.ssim) for y in pair]
@@ -120,9 +123,11 @@ class Evaluation:
         images, labels = self._examples.images, self._examples.labels
         places = (2 * np.arange(EXAMPLES) + 1) * len(labels) // (2 * EXAMPLES)
         shown = labels.argsort(kind="stable")[np.unique(places)]
-        rates = sorted([self._parts.settings["sensing"]["rate"], *self._parts.other_rates])
+        settings = self._parts.settings
+        trained = self._parts.other_rates if settings["stages"]["rates"]["epochs"] else []
+        rates = tuple(sorted([settings["sensing"]["rate"], *trained]))
         totals, kept = np.zeros((len(rates), 4)), dict[int, list]()
-        for rows, found in self._model.map(_reconstruct, (images,), title="reconstruction"):
+        for rows, found in self._model.map(_reconstruct, (images,), static=(rates,), title="reconstruction"):
             totals += [[values.sum(dtype=float) for values in scores] for scores, _ in found]
             kept |= {row: [deep[i] for _, deep in found] for i, row in enumerate(rows) if row in shown}
 
