@@ -32,6 +32,7 @@ gpu-results: .venv/cuda
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+# Compiling all of PyTorch to bytecode would take longer than the rest of the install.
 .venv/test: .venv/base
-	$(BIN)/python -m pip install --quiet --editable ".[test,peer,export,pilot,gcs]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[test,peer,export,pilot,gcs]"
 	touch $@

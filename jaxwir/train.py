@@ -5,6 +5,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ def frozen(blueprint: Blueprint, weights: Mapping[str, ArrayLike]) -> Frozen:
     return Frozen(model)
 
 
-def _validate(
+def _outputs(
     model: Any, objective: Objective, classes: int, rows: Array, images: Array, labels: Array, *levels: Array
 ) -> PyTree:
     key = jax.random.fold_in(jax.random.key(0), rows[0])
@@ -89,7 +90,11 @@ class Trainer:
             optimizer = jax.tree.unflatten(jax.tree.structure(stepper.state.optimizer), leaves)
             stepper.restore(stepper.state._replace(optimizer=optimizer))
         key = hosts.put(jax.random.fold_in(jax.random.key(self.seed), index), devices.replicated(mesh))
-        stepper.compile(feed.window(start.step), key)
+        window = feed.window(start.step)
+        with ThreadPoolExecutor(1) as beside:  # much of compiling keeps only one core busy
+            validation = beside.submit(self._validate, stage, start.weights, first_only=True)
+            stepper.compile(window, key)
+            validation.result()
 
         validate_every = max(math.ceil(steps / _VALIDATIONS), math.ceil(len(self.data.train) / batch_size))
         step, count, saved_at = start.step, 1, time.monotonic()
@@ -117,10 +122,14 @@ class Trainer:
                     self._save(stage, start.weights, stepper.state, step, finished=step == steps)
                     saved_at = time.monotonic()
 
-    def _validation(self, stage: Stage, weights: Weights, state: State, step: int, steps: int) -> dict[str, float]:
-        model, split = frozen(self.blueprint, weights | state.params | state.statistics), self.data.validation
+    def _validate(self, stage: Stage, weights: Weights, *, first_only: bool = False) -> dict[str, np.ndarray]:
+        model, split = frozen(self.blueprint, weights), self.data.validation
         static, levels = (stage.objective, len(self.data.classes)), map(np.float32, stage.levels)
-        outputs = model.collect(_validate, (split.images, split.labels), *levels, static=static)
+        inputs = (split.images[:1], split.labels[:1]) if first_only else (split.images, split.labels)
+        return model.collect(_outputs, inputs, *levels, static=static, out_of=len(split))
+
+    def _validation(self, stage: Stage, weights: Weights, state: State, step: int, steps: int) -> dict[str, float]:
+        outputs = self._validate(stage, weights | state.params | state.statistics)
         means = {name: float(values.mean()) for name, values in outputs.items()}
         shown = (
             f"{name.replace('top1', 'top-1')} {x:.1%}" if name.endswith("top1") else f"{name} {x:.3g}"

@@ -127,7 +127,7 @@ def put_off(equation: Equation, operands: Sequence[Value]) -> Value | None:
 
 def read(work: Callable[[PyTree, Planar], PyTree], weights: PyTree, value: Value, loop: Callable = blockwise) -> PyTree:
     """`loop(work, weights, value)`, where each block of the value is made as it is needed, in float32."""
-    nodes = list(_walk(value if sources(value) else layouts.whole(array(value)), set()))
+    nodes: list[Any] = list(_walk(value if sources(value) else layouts.whole(array(value)), set()))
     places = {id(node): place for place, node in enumerate(nodes)}
     images, _, _, channels = value.shape
     maps, per_image, per_channel, steps = {}, {}, {}, {}
