@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch._dynamo
-import torch._inductor.config
 from torch import Tensor
 from torch.nn import functional
 
@@ -18,7 +16,6 @@ from benchmarks.twin import rayleigh
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 torch.backends.cudnn.benchmark = True
-torch._dynamo.config.recompile_limit = 64
 torch.set_float32_matmul_precision("high" if DEVICE.type == "cuda" else "highest")
 
 if platform.libc_ver()[0] == "glibc":
@@ -39,6 +36,14 @@ class Form(NamedTuple):
         mode, precision = "compiled" if self.compiled else "eager", "bfloat16" if self.bfloat16 else "float32"
         return f"PyTorch {mode}, {precision}, batch {self.batch}"
 
+    def configure(self, *, freezing: bool) -> None:
+        """Dynamo reads this while it traces. An eager script is spared its import."""
+        if self.compiled:
+            import torch._dynamo
+            import torch._inductor.config
+
+            torch._dynamo.config.recompile_limit, torch._inductor.config.freezing = 64, freezing
+
     def wrap(self, function: Callable, *, frozen: bool) -> Callable:
         if not self.compiled:
             return function
@@ -58,7 +63,7 @@ class Inference:
     @torch.inference_mode()
     def __call__(self, method: str, inputs: Tensor | np.ndarray) -> Tensor:
         if method not in self._compiled:
-            torch._inductor.config.freezing = True  # Dynamo reads this while it traces
+            self.form.configure(freezing=True)
             self._compiled[method] = self.form.wrap(getattr(self._twin, method), frozen=True)
         batches = torch.as_tensor(inputs, device=DEVICE).split(self.form.batch)
         return torch.cat([self._compiled[method](batch).to(torch.float32, copy=True) for batch in batches])
@@ -97,7 +102,7 @@ def training(
     twin: torch.nn.Module, form: Form, images: np.ndarray, labels: np.ndarray, steps: int, optimise: Callable = _SGD
 ) -> Callable[[], float]:
     """A function that takes `steps`, by default of e2e's first stage. The peer is spared shuffling and augmentation."""
-    torch._inductor.config.freezing = False
+    form.configure(freezing=False)
     model = copy.deepcopy(twin).to(DEVICE).train()
     forward = form.wrap(model, frozen=False)
     optimizer = optimise(model.parameters())

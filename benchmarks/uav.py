@@ -86,7 +86,7 @@ class Bench:
         return our_steps(blueprint, self.weights, stage, self.parts.augment(), self.examples, **sizes)
 
     def _twin(self, form: Form) -> tuple[Any, Any, Tensor]:
-        torch._inductor.config.freezing = True  # it applies only where no gradient is taken
+        form.configure(freezing=True)  # it applies only where no gradient is taken
         server = uav_twin.Server(self.settings, self.weights).round_convs(
             torch.bfloat16 if form.bfloat16 else torch.float32
         )

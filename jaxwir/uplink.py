@@ -1,9 +1,12 @@
 """The drone's uplink: from channel gain to rate, and from bits to latency."""
 
 import dataclasses
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Key
 
 
@@ -23,12 +26,9 @@ class Uplink:
     path_loss_exponent: float
 
     def rate_bps(self, gain_db: ArrayLike) -> Array:
-        """W log₂(1 + SNR), where the SNR is the gain plus `snr_at_0_db`."""
-        return (
-            self.bandwidth_hz
-            * jax.nn.softplus((jnp.asarray(gain_db) + self.snr_at_0_db) * jnp.log(10) / 10)
-            / jnp.log(2)
-        )
+        """W log₂(1 + SNR), where the SNR is the gain plus `snr_at_0_db`. A NumPy array needs no compiling."""
+        xp: Any = np if isinstance(gain_db, np.ndarray) else jnp
+        return self.bandwidth_hz * xp.logaddexp2(0.0, (xp.asarray(gain_db) + self.snr_at_0_db) * math.log2(10) / 10)
 
     def latency_s(self, bits: ArrayLike, gain_db: ArrayLike) -> Array:
         return jnp.asarray(bits) / self.rate_bps(gain_db)

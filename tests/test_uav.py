@@ -179,6 +179,13 @@ def test_sweep_adds_rows_and_a_report_compares_runs(copy, run, tmp_path, capsys)
     assert {file.stem for file in (tmp_path / "both" / "figures").glob("*.pdf")} == names
 
 
+def test_a_sweep_of_other_gains_compiles_nothing(run, caplog):
+    run.sweep([-30, 0], baselines=False, save=False)
+    with jax.log_compiles():
+        run.sweep([-29, 1, 17], baselines=False, save=False)
+    assert "Compiling" not in caplog.text
+
+
 def test_a_finished_run_is_neither_trained_nor_swept_again(copy, monkeypatch):
     monkeypatch.setattr(trials, "survey", None)
     monkeypatch.setattr(Assembly, "first_weights", None)
