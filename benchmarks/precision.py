@@ -29,10 +29,13 @@ def main() -> None:
     model, link = train.frozen(blueprint, run.weights()), assembly.link(run.config["channel"])
     test = sources.load(**run.config["data"]).test[np.arange(args.images)]
 
+    # An image's place decides which of the lattice's nodes it meets, and that is a part of the error too.
+    orders = [test[np.random.default_rng(seed).permutation(args.images)] for seed in range(args.seeds)]
+
     means = []
     for name, weighted in (("weighted", True), ("drawn", False)):
         simulated, plan = sweep.plan(link, SNR_DB, DRAWS, weighted=weighted)
-        curves = [sweep.sweep(model, simulated, plan, test.images, test.labels, seed=s) for s in range(args.seeds)]
+        curves = [sweep.sweep(model, simulated, plan, x.images, x.labels, seed=seed) for seed, x in enumerate(orders)]
         top1 = 100 * np.array([curve.top1.mean for curve in curves])
         spread = top1.std(0, ddof=1)
         means.append(top1.mean(0))

@@ -26,7 +26,7 @@ else:
 import filelock
 import numpy as np
 import pytest
-from support import SMALL_VGG, TINY_MEC, free_port, patterns, photos, tiny_config
+from support import SMALL_VGG, TINY_MEC, free_port, patterns, photos, start, tiny_config
 
 import jaxwir
 from jaxwir import devices
@@ -78,7 +78,8 @@ def drone():
     folder = Path(os.environ["JAXWIR_TEST_CACHE"], "drone")
     with filelock.FileLock(f"{folder}.lock"):
         if not (folder / "report.html").exists():
-            jaxwir.run(jaxwir.load_config("uav"), folder)
+            # Four devices on a busy machine would spend half of this long run waiting for one another.
+            assert not start("--config=uav", f"--workdir={folder}", devices=1).wait()
     return folder
 
 

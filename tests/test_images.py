@@ -80,6 +80,18 @@ def test_a_wide_picture_is_cropped_and_not_squeezed():
     assert_quadrants(images.decode(saved(Image.fromarray(wide), "JPEG", quality=95), 32))
 
 
+def test_many_files_read_the_same_in_other_processes(tmp_path, monkeypatch):
+    files = [tmp_path / f"{number}.png" for number in range(300)]
+    for number, file in enumerate(files[:-1]):
+        Image.new("RGB", (5, 7), (number // 256, number % 256, 0)).save(file)
+    here = images.load_each(files, 4, "")
+    monkeypatch.setattr(images, "MANY_FILES", 2)
+    monkeypatch.setattr(images.loky, "cpu_count", lambda: 2)
+    monkeypatch.setattr(images, "in_parallel", None)
+    np.testing.assert_equal(images.load_each(files, 4, ""), here)
+    assert (here[257][0][0, 0].tolist(), here[-1]) == ([1, 1, 0], f"{files[-1]}: no such file")
+
+
 def test_damaged_and_oversized_files_give_a_reason():
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
     cases = {b"": "not an image", saved(noise, "JPEG")[:1500]: "truncated", b"P5 20000 20000 255 ": "exceeds limit"}

@@ -52,7 +52,7 @@ def load_folder(folder: Path, files: Sequence[Path], size: int, title: str) -> l
     path, stamps = cache_folder() / "decoded" / f"{name:016x}.npz", [_stamp(file.absolute()) for file in files]
     known = _read(path)
     missing = [index for index, stamp in enumerate(stamps) if stamp not in known]
-    fresh = dict(zip(missing, images.in_parallel(lambda i: images.load(files[i], size), missing, title), strict=True))
+    fresh = dict(zip(missing, images.load_each([files[i] for i in missing], size, title), strict=True))
     loaded = [fresh[index] if index in fresh else known[stamp] for index, stamp in enumerate(stamps)]
     entries = {stamp: one for stamp, one in zip(stamps, loaded, strict=True) if stamp and not isinstance(one, str)}
     if entries and entries.keys() != known.keys():

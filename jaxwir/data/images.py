@@ -1,6 +1,7 @@
 """One image, from a file or an array, as upright 8-bit RGB of the size that the model takes."""
 
 import contextlib
+import functools
 import io
 import math
 import os
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+import loky
 import numpy as np
 import pillow_heif
 from jaxtyping import UInt8
@@ -29,6 +31,8 @@ FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000
 MOST_FILE_BYTES = 2**29
 _READ_UNSEEN_BYTES = 2**23
 _SLOW_S = 1e-3
+MANY_FILES = 8192
+_MOST_PROCESSES = 16
 
 pillow_heif.register_heif_opener()
 
@@ -126,7 +130,7 @@ def read(path: str | os.PathLike[str]) -> bytes:
         return file.read()
 
 
-def load(path: Path, size: int) -> tuple[Pixels, int] | str:
+def load(path: str | Path, size: int) -> tuple[Pixels, int] | str:
     """A file's pixels and digest, or else a line that says why it has none."""
     try:
         return decode(content := read(path), size), digest(content)
@@ -156,8 +160,30 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], title
                 yield from results
 
 
+def _load_quietly(file: str, size: int) -> tuple[Pixels, int] | str:
+    with warnings.catch_warnings(action="ignore"):
+        return load(file, size)
+
+
+def load_each(files: Sequence[str | os.PathLike[str]], size: int, title: str) -> list[tuple[Pixels, int] | str]:
+    """`load` of each file. Most of a small file's time holds the interpreter, so many files repay starting more."""
+    if len(files) < MANY_FILES or loky.cpu_count() == 1:
+        return list(in_parallel(lambda file: load(Path(file), size), files, title))
+    # Unlike multiprocessing's, loky's processes do not run the user's script again. They leave once they are idle.
+    pool, loaded = loky.ProcessPoolExecutor(min(loky.cpu_count(), _MOST_PROCESSES), timeout=5), []
+    names = [os.fspath(file) for file in files]  # quicker to send than paths
+    try:
+        with progress.bar(title, len(files), "image") as bar:
+            for result in pool.map(functools.partial(_load_quietly, size=size), names, chunksize=256):
+                loaded.append(result)
+                bar.update()
+    finally:
+        pool.shutdown(kill_workers=len(loaded) < len(files))
+    return loaded
+
+
 def load_all(files: Sequence[str | os.PathLike[str]], size: int) -> tuple[dict[int, Pixels], list[str]]:
     """The pixels of each readable file by its position, and one line for each of the others."""
-    results = list(in_parallel(lambda file: load(Path(file), size), files, "read"))
+    results = load_each(files, size, "read")
     pixels = {index: result[0] for index, result in enumerate(results) if not isinstance(result, str)}
     return pixels, [result for result in results if isinstance(result, str)]
