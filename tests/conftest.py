@@ -78,8 +78,9 @@ def drone():
     folder = Path(os.environ["JAXWIR_TEST_CACHE"], "drone")
     with filelock.FileLock(f"{folder}.lock"):
         if not (folder / "report.html").exists():
-            # Four devices on a busy machine would spend half of this long run waiting for one another.
-            assert not start("--config=uav", f"--workdir={folder}", devices=1).wait()
+            # This run is long enough to repay XLA's best code, and four devices would mostly wait for one another.
+            flags = {"XLA_FLAGS": "--xla_cpu_parallel_codegen_split_count=1"}
+            assert not start("--config=uav", f"--workdir={folder}", devices=1, variables=flags).wait()
     return folder
 
 

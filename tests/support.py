@@ -110,9 +110,9 @@ def patterns(train=280, test=101):
     return arrays
 
 
-def start(*words, devices=4, **options):
+def start(*words, devices=4, variables=(), **options):
     """jaxwir in a process of its own."""
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT)} | dict(variables)
     command = [sys.executable, "-m", "jaxwir.main", *map(str, words)]
     return subprocess.Popen(command, env=environment, text=True, **options)
 

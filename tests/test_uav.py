@@ -186,6 +186,15 @@ def test_a_sweep_of_other_gains_compiles_nothing(run, caplog):
     assert "Compiling" not in caplog.text
 
 
+def test_rates_that_were_never_trained_are_not_reported(copy):
+    manifest = json.loads((copy / "run.json").read_text())
+    manifest["config"]["stages"]["rates"]["epochs"] = 0
+    (copy / "run.json").write_text(json.dumps(manifest))
+    (copy / "details" / "rates.csv").unlink()
+    jaxwir.open_run(copy).sweep(0)
+    assert [row.rate for row in uav_rows.read(Workdir(copy), uav_rows.RateRow)] == [0.3]
+
+
 def test_a_finished_run_is_neither_trained_nor_swept_again(copy, monkeypatch):
     monkeypatch.setattr(trials, "survey", None)
     monkeypatch.setattr(Assembly, "first_weights", None)
