@@ -125,8 +125,8 @@ def put_off(equation: Equation, operands: Sequence[Value]) -> Value | None:
     return read(lambda _, x: x.astype(result.dtype), None, result) if is_long else result
 
 
-def read(work: Callable[[PyTree, Planar], PyTree], weights: PyTree, value: Value, loop: Callable = blockwise) -> PyTree:
-    """`loop(work, weights, value)`, where each block of the value is made as it is needed, in float32."""
+def read(work: Callable[[PyTree, Planar], PyTree], weights: PyTree, value: Value) -> PyTree:
+    """`blockwise(work, weights, value)`, where each block of the value is made as it is needed, in float32."""
     nodes: list[Any] = list(_walk(value if sources(value) else layouts.whole(array(value)), set()))
     places = {id(node): place for place, node in enumerate(nodes)}
     images, _, _, channels = value.shape
@@ -151,4 +151,4 @@ def read(work: Callable[[PyTree, Planar], PyTree], weights: PyTree, value: Value
             rows[place] = function(*(rows[operand] for operand in operands))
         return work(weights, zeros.map(lambda _: rows[max(rows)]))
 
-    return loop(on_block, (weights, per_channel), (maps, per_image))
+    return blockwise(on_block, (weights, per_channel), (maps, per_image))
