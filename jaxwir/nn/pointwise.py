@@ -151,4 +151,4 @@ def read(work: Callable[[PyTree, Planar], PyTree], weights: PyTree, value: Value
             rows[place] = function(*(rows[operand] for operand in operands))
         return work(weights, zeros.map(lambda _: rows[max(rows)]))
 
-    return blockwise(on_block, (weights, per_channel), (maps, per_image))
+    return blockwise(on_block, (weights, per_channel), (maps, per_image))  # type: ignore[arg-type]
