@@ -100,7 +100,7 @@ def test_values_gradients_and_statistics_stay_as_they_were(case):
     expected = jax.jit(jax.grad(loss, (0, 1), has_aux=True))(params, x)
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         # A bias before a batch norm has no gradient but rounding.
-        assert np.linalg.norm(ours - theirs) < (0.1 if case == "bfloat16" else 1e-3) * (np.linalg.norm(theirs) + 5)
+        assert np.linalg.norm(ours - theirs) < (0.1 if case == "bfloat16" else 1e-4) * (np.linalg.norm(theirs) + 5)
     convs = sum(each.primitive.name == "conv_general_dilated" for each, _ in cost.equations(traced.jaxpr.jaxpr))
     assert convs == 3 * left_to_xla
 

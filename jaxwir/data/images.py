@@ -130,7 +130,7 @@ def read(path: str | os.PathLike[str]) -> bytes:
         return file.read()
 
 
-def load(path: str | Path, size: int) -> tuple[Pixels, int] | str:
+def load(path: Path, size: int) -> tuple[Pixels, int] | str:
     """A file's pixels and digest, or else a line that says why it has none."""
     try:
         return decode(content := read(path), size), digest(content)
@@ -162,7 +162,7 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], title
 
 def _load_quietly(file: str, size: int) -> tuple[Pixels, int] | str:
     with warnings.catch_warnings(action="ignore"):
-        return load(file, size)
+        return load(Path(file), size)
 
 
 def load_each(files: Sequence[str | os.PathLike[str]], size: int, title: str) -> list[tuple[Pixels, int] | str]:

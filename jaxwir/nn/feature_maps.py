@@ -30,6 +30,10 @@ class Window(NamedTuple):
     def outputs(self, side: int) -> int:
         return (side + sum(self.padding) - self.size) // self.stride + 1
 
+    def mirrored(self) -> "Window":
+        """The taps in reverse order, at stride 1. Only the padding before them counts."""
+        return self._replace(stride=1, padding=(self.size - 1 - self.padding[0], 0))
+
 
 @functools.partial(
     jax.tree_util.register_dataclass, data_fields=["values", "backward", "trained"], meta_fields=["window", "dtype"]

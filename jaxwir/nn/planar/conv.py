@@ -102,7 +102,7 @@ def conv(x: Rows, grid: Grid, kernel: Kernel) -> Rows:
     if window.size == 1:
         return _mix(kernel, x if window.stride % 2 else x[:, : grid.tiles])
     if kernel.values.ndim == 2 and kernel.values.shape[1] == window.inputs:  # `pack` put the products first
-        mirrored = window._replace(padding=(window.size - 1 - window.padding[0], 0))
+        mirrored = window.mirrored()
         summed, columns = (lambda x: summed_taps(x, grid, mirrored)), (lambda x: _columns(x, grid, mirrored, dtype))
         return ops.linear(summed, columns, _mix(kernel, x)).reshape(-1, x.shape[1])
     # Between frozen layers, the transforms take in the bias and the ReLU. Anything longer would not vectorise.

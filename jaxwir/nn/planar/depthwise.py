@@ -35,8 +35,7 @@ def _backward(grid: Grid, window: Window, saved: tuple[Filters, Phases], grad: R
         kernel_grad = jnp.stack([reductions.summed(1, tap, grad) for tap in read])
     else:
         kernel_grad, grad = ops.written(read * grad).sum(-1), ops.written(ops.resized(grad, 4 * grid.tiles))
-    mirrored = window._replace(stride=1, padding=(window.size - 1 - window.padding[0], 0))
-    x_grad = conv(grid, mirrored, kernel[::-1, ::-1], grad.reshape(x.shape))
+    x_grad = conv(grid, window.mirrored(), kernel[::-1, ::-1], grad.reshape(x.shape))
     return kernel_grad.reshape(kernel.shape), ops.written(x_grad).reshape(x.shape)
 
 
