@@ -10,7 +10,9 @@ import torch
 from benchmarks import channel_twin as twin
 from benchmarks import peer
 from benchmarks.timing import Cases, Options, Result, Work, race
-from jaxwir import channels, devices, sweep
+from jaxwir import channels
+from jaxwir.evaluation import sweep
+from jaxwir.runtime import devices
 
 SYMBOLS, PILOTS, SNR_DB = 128, 8, 10.0
 SIZES = {"cpu": ((10_000, 10), (64, 200)), "accelerator": ((100_000, 10), (512, 200)), "tiny": ((8, 1),)}

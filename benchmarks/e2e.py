@@ -14,8 +14,11 @@ from benchmarks.peer import Form
 from benchmarks.timing import Cases, Options, Result, Side, Work, contest
 from benchmarks.training import our_steps
 from benchmarks.twin import Twin
-from jaxwir import config, pure, sweep, train
+from jaxwir import config
 from jaxwir.data.dataset import Split
+from jaxwir.evaluation import sweep
+from jaxwir.runs import train
+from jaxwir.runtime import pure
 from jaxwir.systems.e2e import assembly
 
 CLASSES = 100

@@ -5,7 +5,7 @@ import torch
 
 from benchmarks.peer import Form, Inference
 from benchmarks.timing import seconds
-from jaxwir import devices
+from jaxwir.runtime import devices
 
 
 def for_inference(twin: torch.nn.Module, method: str, inputs: np.ndarray, size: str, compiled: int) -> list[Form]:

@@ -10,7 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.timing import seconds
-from jaxwir import devices
+from jaxwir.runtime import devices
 
 
 def _best_s(function: Callable, shape: tuple[int, ...], dtype: jnp.dtype) -> float:

@@ -24,11 +24,12 @@ from benchmarks.commands import JAXWIR, ROOT, environment
 from benchmarks.timing import Cases, Options, Result, Side, Work, contest, race
 from benchmarks.training import our_steps
 from benchmarks.twin_index import Folder
-from jaxwir import config, pure
+from jaxwir import config
 from jaxwir.data import listing, sources
 from jaxwir.data.dataset import Split
-from jaxwir.halves import Halves
-from jaxwir.nearest import Nearest, unit
+from jaxwir.evaluation.halves import Halves
+from jaxwir.evaluation.nearest import Nearest, unit
+from jaxwir.runtime import pure
 from jaxwir.serving import embedders
 from jaxwir.systems.mec.assembly import Assembly
 

@@ -10,8 +10,10 @@ import argparse
 import numpy as np
 
 import jaxwir
-from jaxwir import pure, sweep, train
 from jaxwir.data import sources
+from jaxwir.evaluation import sweep
+from jaxwir.runs import train
+from jaxwir.runtime import pure
 from jaxwir.systems.e2e import assembly
 
 SNR_DB, DRAWS = np.arange(26.0), 10

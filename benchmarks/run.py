@@ -17,7 +17,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave GPU mem
 os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")  # so that first calls are cold ones, in workers too
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from jaxwir import allocator
+from jaxwir.runtime import allocator
 
 if __name__ == "__main__":
     allocator.restart_with_huge_pages()  # as the command line does; the peer shares them
@@ -27,8 +27,8 @@ import torch
 
 from benchmarks import breadth, channel, commands, e2e, limits, mec, peer, study, uav
 from benchmarks.timing import Cases, Options, Result
-from jaxwir import devices
-from jaxwir.workdir import Workdir
+from jaxwir.runs.workdir import Workdir
+from jaxwir.runtime import devices
 
 
 def _cases(options: Options) -> Cases:

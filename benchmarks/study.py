@@ -5,10 +5,10 @@ import functools
 from benchmarks.e2e import CLASSES, TINY, Bench
 from benchmarks.timing import Cases, Options, Result, Side, Work, contest
 from benchmarks.training import our_steps
-from jaxwir import pure
-from jaxwir.steps import Stage
+from jaxwir.runtime import pure
 from jaxwir.systems.e2e.assembly import Assembly
 from jaxwir.systems.e2e.together import Group
+from jaxwir.training.steps import Stage
 
 TRAIN_SNR_DB = (0, 5, 10, 15, 20, 25)
 

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxwir import devices, progress
+from jaxwir.io import progress
+from jaxwir.runtime import devices
 
 Work = Callable[[], Any]
 """Returns only when the device has finished."""

@@ -5,10 +5,10 @@ import dataclasses
 import jax
 
 from benchmarks.timing import Work
-from jaxwir import devices, pure
 from jaxwir.data.batches import Augment, Feed
 from jaxwir.data.dataset import Split
-from jaxwir.steps import Stage, Stepper
+from jaxwir.runtime import devices, pure
+from jaxwir.training.steps import Stage, Stepper
 
 
 def our_steps(

@@ -15,11 +15,13 @@ from benchmarks import uav_twin
 from benchmarks.peer import DEVICE, Form
 from benchmarks.timing import Cases, Options, Result, Side, Work, contest
 from benchmarks.training import our_steps
-from jaxwir import config, pure, train
-from jaxwir.assembler import Assembler
+from jaxwir import config
 from jaxwir.data import sources
 from jaxwir.data.dataset import Split
 from jaxwir.nn.pretrained import standardise
+from jaxwir.runs import train
+from jaxwir.runs.assembler import Assembler
+from jaxwir.runtime import pure
 from jaxwir.systems.uav import orders, trials
 from jaxwir.systems.uav.assembly import Assembly
 

@@ -36,7 +36,7 @@ def paper() -> ConfigDict:
         "farthest": 4.0,
         "path_loss_exponent": 3.0,
     }
-    config.reward = {"name": "jaxwir.reinforce:reciprocal", "decay": 2.0}
+    config.reward = {"name": "jaxwir.systems.uav.rewards:reciprocal", "decay": 2.0}
     config.reinforce = {"samples": 1, "entropy": 0.003, "temperature": 0.0, "guess_weight": 0.0}
     config.label_smoothing = 0.0
     config.stages = {

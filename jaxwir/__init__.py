@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from jaxwir.config import load_config
     from jaxwir.errors import JaxwirError
     from jaxwir.experiment import dry_run, open_run, profile, run
-    from jaxwir.report.page import write_report
+    from jaxwir.runs.page import write_report
+    from jaxwir.runs.trained import Run
     from jaxwir.serving.bundle import open_bundle
     from jaxwir.serving.exporting import export
     from jaxwir.serving.index import open_index
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from jaxwir.serving.jobs import classify
     from jaxwir.serving.pilot import Pilot
     from jaxwir.serving.server import serve
-    from jaxwir.trained import Run
 
 __all__ = [
     "JaxwirError",
@@ -39,7 +39,7 @@ __version__ = "0.5.0"
 # Imported on first use, so that `--help` and `report` do not wait for JAX.
 _HOMES = {
     "JaxwirError": "errors",
-    "Run": "trained",
+    "Run": "runs.trained",
     "load_config": "config",
     "Pilot": "serving.pilot",
     "classify": "serving.jobs",
@@ -52,7 +52,7 @@ _HOMES = {
     "open_run": "experiment",
     "profile": "experiment",
     "run": "experiment",
-    "write_report": "report.page",
+    "write_report": "runs.page",
 }
 
 

@@ -1,7 +1,8 @@
 """The one exception that stands for a user's mistake."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 
@@ -13,6 +14,17 @@ def reason(error: Exception) -> str:
     """Any failure in one line."""
     first = next(iter(str(error).strip().splitlines()), "")
     return first if isinstance(error, JaxwirError) else f"{type(error).__name__}: {first}"
+
+
+@contextlib.contextmanager
+def blamed_on(what: str) -> Iterator[None]:
+    """Turn any failure of a user's code into one line that says whose it is."""
+    try:
+        yield
+    except JaxwirError:
+        raise
+    except Exception as error:
+        raise JaxwirError(f"{what} failed: {reason(error)}") from error
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

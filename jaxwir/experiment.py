@@ -11,20 +11,22 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from jaxwir import config as configs
-from jaxwir import devices, hosts, progress, pure, trained
 from jaxwir.data import sources
 from jaxwir.errors import JaxwirError
+from jaxwir.io import progress
+from jaxwir.runs import trained
+from jaxwir.runs.trained import Data, Run
+from jaxwir.runs.workdir import Workdir
+from jaxwir.runtime import devices, hosts, pure
 from jaxwir.study import run as study
 from jaxwir.systems.e2e import profiling
-from jaxwir.trained import Data, Run
-from jaxwir.workdir import Workdir
 
 Config: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike[str]
 Folder = str | os.PathLike[str]
 
 
 def _run_class(settings: configs.Settings) -> type[Run]:
-    return importlib.import_module(f"jaxwir.systems.{settings['system']}.run").Run
+    return importlib.import_module(f"{configs.SYSTEMS[settings['system']]}.run").Run
 
 
 def open_run(path: str | os.PathLike[str], *, precision: str | None = None) -> Any:

@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Sequence
 
-from jaxwir import allocator
-from jaxwir.verbs import deploying, researching
-from jaxwir.verbs.program import Program
+from jaxwir.cli import deploying, researching
+from jaxwir.cli.program import Program
+from jaxwir.runtime import allocator
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,8 +6,8 @@ import json
 import time
 from pathlib import Path
 
-from jaxwir import files
 from jaxwir.errors import JaxwirError, require_format
+from jaxwir.io import files
 
 FORMAT = 1
 STOPPED = "stopped"

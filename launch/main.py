@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jaxwir
-from jaxwir import buckets, files, progress
+from jaxwir.cli.program import Program
 from jaxwir.errors import JaxwirError
-from jaxwir.verbs.program import Program
+from jaxwir.io import buckets, files, progress
 
 from . import job as jobs
 from . import machines

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jaxwir
-from jaxwir import files
 from jaxwir.errors import JaxwirError
+from jaxwir.io import files
 
 MOST_MODULES = 2000
 MOST_BYTES = 10 * 2**30

@@ -2,8 +2,8 @@
 
 import time
 
-from jaxwir import progress
 from jaxwir.errors import JaxwirError, reason
+from jaxwir.io import progress
 
 from . import machines
 from .machines import GRACE_S, Machine

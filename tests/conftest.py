@@ -29,7 +29,7 @@ import pytest
 from support import SMALL_VGG, TINY_MEC, free_port, patterns, photos, start, tiny_config
 
 import jaxwir
-from jaxwir import devices
+from jaxwir.runtime import devices
 
 devices.prepare()
 

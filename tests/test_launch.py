@@ -13,7 +13,7 @@ import pytest
 from support import ROOT, SMALL_VGG, assert_same_run, free_port, tiny_flags, until
 
 import jaxwir
-from jaxwir import files
+from jaxwir.io import files
 from launch import machines
 from launch.main import main
 

@@ -10,9 +10,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int, Key, UInt8
 
-from jaxwir import devices, hosts
 from jaxwir.data import camera
 from jaxwir.data.dataset import Split
+from jaxwir.runtime import devices, hosts
 
 _WINDOW_BYTES = 2**26
 _MOST_STEPS = 64

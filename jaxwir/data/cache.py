@@ -12,7 +12,7 @@ import PIL
 
 from jaxwir.data import images, listing
 from jaxwir.data.dataset import digest
-from jaxwir.files import cache_folder
+from jaxwir.io.files import cache_folder
 
 _VERSION = 1  # raise it when `images.decode` gives other pixels
 

@@ -5,10 +5,10 @@ import re
 import unicodedata
 from pathlib import Path, PureWindowsPath
 
-from jaxwir import sheets
 from jaxwir.data import folders, listing
 from jaxwir.data.dataset import GTSRB_TRACK, Source
 from jaxwir.errors import JaxwirError
+from jaxwir.io import sheets
 
 _TEST_LABELS = "GT-final_test.csv"
 _DEEPEST = 3  # of the folders that unpacking leaves around the data

@@ -18,9 +18,9 @@ import pillow_heif
 from jaxtyping import UInt8
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from jaxwir import progress
 from jaxwir.data.dataset import digest
 from jaxwir.errors import JaxwirError
+from jaxwir.io import progress
 
 Pixels = UInt8[np.ndarray, "size size 3"]
 Item = TypeVar("Item")

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxwir import files, plugins
+from jaxwir.config import plugins
 from jaxwir.data import arrays, cifar, folders, gtsrb, listing, scenes
 from jaxwir.data.dataset import Dataset, Source, divide, require_memory
-from jaxwir.errors import JaxwirError, suggest
+from jaxwir.errors import JaxwirError, blamed_on, suggest
+from jaxwir.io import files
 
 SAMPLE = "embedded:fashion_mnist"
 SCENES = "embedded:scenes"
@@ -71,7 +72,7 @@ def _read(source: str | Mapping[str, Any], size: int) -> Source:
         return tfds.from_tfds(source.removeprefix("tfds:"), size)
     if is_path(source):
         return _from_path(Path(source).expanduser(), size)
-    with plugins.blamed_on(f"the data source {source}"):
+    with blamed_on(f"the data source {source}"):
         return arrays.from_arrays(plugins.resolve("data source", source)(), size, source)
 
 

@@ -9,11 +9,10 @@ from typing import Any
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import read_only_builder
 
-from jaxwir import progress
 from jaxwir.data import cifar, images
 from jaxwir.data.dataset import Source, Split, digest, require_memory, split_called
-from jaxwir.errors import JaxwirError
-from jaxwir.plugins import blamed_on
+from jaxwir.errors import JaxwirError, blamed_on
+from jaxwir.io import progress
 
 
 def _data_dir() -> Path:

@@ -10,9 +10,9 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jaxwir import pure
-from jaxwir.cost import Cost
+from jaxwir.config.plugins import sizes
 from jaxwir.errors import JaxwirError
+from jaxwir.evaluation.cost import Cost
 from jaxwir.nn import ops
 from jaxwir.nn.blocks import blockwise
 from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps
@@ -20,7 +20,7 @@ from jaxwir.nn.layers import BatchNorm, Conv
 from jaxwir.nn.layouts import as_array, whole
 from jaxwir.nn.plain import Block, Bottleneck, Head
 from jaxwir.nn.units import EXPANSION, FoldedUnit, Units, UnitShape, padded_width
-from jaxwir.plugins import sizes
+from jaxwir.runtime import pure
 
 Logits = Float[Array, "batch classes"]
 

@@ -8,11 +8,11 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from jaxwir.channels import Values, mean_power
+from jaxwir.config.plugins import sizes
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
 from jaxwir.nn import rival_codecs as rivals
 from jaxwir.nn.layers import GDN, BatchNorm, Conv, InverseGDN, PReLU
-from jaxwir.plugins import sizes
 
 Codec = tuple[nnx.Module, nnx.Module]
 

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
-from jaxwir.errors import JaxwirError
+from jaxwir.errors import JaxwirError, blamed_on
 from jaxwir.nn.layers import Images
 from jaxwir.nn.resnet import ConvNorm, Trunk
-from jaxwir.plugins import blamed_on
 
 HUB = "hf:"
 _FILE = "model.safetensors"

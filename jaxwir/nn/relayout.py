@@ -15,7 +15,7 @@ from flax import nnx
 from jax import lax
 from jax.extend import core
 
-from jaxwir import cost
+from jaxwir.evaluation import cost
 from jaxwir.nn import layouts, ops, pointwise
 from jaxwir.nn.feature_maps import Window
 from jaxwir.nn.planar.maps import Planar

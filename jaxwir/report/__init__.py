@@ -1,1 +1,1 @@
-"""Tables, figures and the report page. Nothing here imports JAX."""
+"""The page frame, tables and figure style that all systems share. Nothing here imports JAX."""

@@ -8,9 +8,9 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_type_hints
 
-from jaxwir import sheets
 from jaxwir.errors import JaxwirError
-from jaxwir.files import write_whole
+from jaxwir.io import sheets
+from jaxwir.io.files import write_whole
 
 Row = TypeVar("Row", bound=Any)
 SplitName = Literal["test", "validation"]

@@ -16,10 +16,10 @@ import numpy as np
 from PIL import Image
 from werkzeug import exceptions
 
-from jaxwir import packing
 from jaxwir.data import images
 from jaxwir.errors import JaxwirError
-from jaxwir.halves import Halves
+from jaxwir.evaluation.halves import Halves
+from jaxwir.io import packing
 from jaxwir.serving.batching import in_thread
 from jaxwir.serving.service import Service
 

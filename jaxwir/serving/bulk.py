@@ -9,7 +9,7 @@ import numpy as np
 from jaxwir.data import images
 from jaxwir.data.dataset import digest
 from jaxwir.errors import JaxwirError
-from jaxwir.halves import Halves
+from jaxwir.evaluation.halves import Halves
 
 Outcome = tuple | str
 Work = Callable[[Halves, Iterable[str], int], Iterator[list[Outcome]]]

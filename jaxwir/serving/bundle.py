@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxwir import packing
 from jaxwir.errors import JaxwirError, require_format
+from jaxwir.io import packing
 
 FORMAT = 1
 MANIFEST, DEVICE, SERVER, VECTORS = "manifest.json", "device.onnx", "server.onnx", "test_vectors.npz"

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from flax import nnx
 
-from jaxwir import devices, files, pure
 from jaxwir.errors import JaxwirError
-from jaxwir.halves import Halves, identify
-from jaxwir.inference import Frozen
+from jaxwir.evaluation.halves import Halves, identify
+from jaxwir.evaluation.inference import Frozen
+from jaxwir.io import files
 from jaxwir.nn import pretrained
 from jaxwir.nn.cnns import Features
 from jaxwir.nn.layers import Images
 from jaxwir.nn.resnet import Trunk
+from jaxwir.runtime import devices, pure
 
 DEFAULT_WEIGHTS = "hf:timm/resnet18.tv_in1k"
 PRETRAINED_SIZE = 224

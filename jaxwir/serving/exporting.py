@@ -9,16 +9,16 @@ import jax
 import numpy as np
 
 import jaxwir
-from jaxwir import files, packing, plugins, progress
-from jaxwir import halves as both
 from jaxwir.data import listing
-from jaxwir.errors import JaxwirError
+from jaxwir.errors import JaxwirError, blamed_on
+from jaxwir.evaluation import halves as both
+from jaxwir.evaluation.halves import Halves
 from jaxwir.experiment import open_run
-from jaxwir.halves import Halves
+from jaxwir.io import files, packing, progress
 from jaxwir.nn import ops
+from jaxwir.runs.trained import Data, Run
 from jaxwir.serving import bundle
 from jaxwir.serving.embedders import Place
-from jaxwir.trained import Data, Run
 
 TOLERANCE = 1e-4
 _TEST_IMAGES = 4
@@ -27,7 +27,7 @@ _TEST_IMAGES = 4
 def _graphs(run: Place, tensor: str) -> dict[str, bytes]:
     from jaxwir.serving import graphs
 
-    with ops.as_defined(), plugins.blamed_on("converting the model to ONNX"):
+    with ops.as_defined(), blamed_on("converting the model to ONNX"):
         halves: Halves = open_run(run, precision="float32").halves()
         model, size, about = halves.model.module(), halves.image_size, {"model": halves.identity, "sends": halves.sends}
 
@@ -88,7 +88,7 @@ def export(run: Place, out: Place | None = None, *, data: Data | None = None) ->
     # The halves meet in a tensor that is named after the model, so onnxruntime itself refuses a wrong pair.
     tensor, accuracy = f"{halves.sends}_{halves.identity}", _accuracy(exact, data)
     contents, vectors = _graphs(run, tensor), _test_vectors(halves)
-    with plugins.blamed_on("running the model in onnxruntime"):
+    with blamed_on("running the model in onnxruntime"):
         error = _largest_error(contents, tensor, vectors)
     if not error <= TOLERANCE * max(np.abs(vectors["values"]).max(), 1):
         raise JaxwirError(f"ONNX differs from JAX by {error:.1e}, over {TOLERANCE:g}, so nothing was written")

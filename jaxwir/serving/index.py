@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxwir import files
 from jaxwir.data import arrays, listing
 from jaxwir.errors import JaxwirError
-from jaxwir.halves import Halves
-from jaxwir.nearest import Nearest
+from jaxwir.evaluation.halves import Halves
+from jaxwir.evaluation.nearest import Nearest
+from jaxwir.io import files
 from jaxwir.serving import embedders
 from jaxwir.serving.embedders import Origin, Place
 from jaxwir.serving.store import Store

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxwir import files
 from jaxwir.data import images, listing
 from jaxwir.data.dataset import digest
 from jaxwir.errors import JaxwirError
+from jaxwir.io import files
 from jaxwir.serving import bulk, embedders, jobs
 from jaxwir.serving.embedders import Place
 from jaxwir.serving.index import embedder_of

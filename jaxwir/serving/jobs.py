@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxwir import progress
 from jaxwir.data import listing
 from jaxwir.errors import JaxwirError
-from jaxwir.halves import Halves
+from jaxwir.evaluation.halves import Halves
+from jaxwir.io import progress
 from jaxwir.serving import bulk, embedders
 from jaxwir.serving import pilot as pilots
 from jaxwir.serving.embedders import Origin, Place

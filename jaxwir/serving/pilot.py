@@ -21,7 +21,7 @@ from pathlib import Path
 import msgpack
 
 from jaxwir.errors import JaxwirError
-from jaxwir.files import cache_folder
+from jaxwir.io.files import cache_folder
 
 CLIENT = "jaxwir.serving.pilot_client"
 _POLL_S = 0.1

@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from jaxwir.files import cache_folder, write_whole
+from jaxwir.io.files import cache_folder, write_whole
 
 # Without these, RADICAL writes profiles and asks a public time server.
 os.environ.setdefault("RADICAL_PROFILE", "FALSE")

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgpack
 
 from jaxwir.errors import JaxwirError
-from jaxwir.files import write_whole
+from jaxwir.io.files import write_whole
 from jaxwir.serving import bulk, embedders
 
 

@@ -5,8 +5,8 @@ import re
 import threading
 from typing import Any, Self
 
-from jaxwir import files
 from jaxwir.errors import JaxwirError
+from jaxwir.io import files
 from jaxwir.serving import app, embedders, store
 from jaxwir.serving.embedders import Place
 from jaxwir.serving.index import Index, embedder_of, require_neighbours

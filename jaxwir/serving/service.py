@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxwir import halves as both
 from jaxwir.data import listing
-from jaxwir.halves import Halves
+from jaxwir.evaluation import halves as both
+from jaxwir.evaluation.halves import Halves
 from jaxwir.serving import batching
 from jaxwir.serving.index import Index, label_of
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxwir import files
 from jaxwir.errors import JaxwirError, require_format
+from jaxwir.io import files
 
 FORMAT = 1
 FILE = "index.sqlite"

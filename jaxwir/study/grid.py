@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jaxwir import snr
+from jaxwir.config import snr
+from jaxwir.config.rules import Settings
 from jaxwir.errors import JaxwirError
-from jaxwir.report.e2e.rows import Training
-from jaxwir.schemas.rules import Settings
-from jaxwir.schemas.study import BASELINES, MATCHED
+from jaxwir.study.settings import BASELINES, MATCHED
+from jaxwir.systems.e2e.report.rows import Training
 
 MOST_CELLS = 10_000
 MOST_POINTS = 100_000

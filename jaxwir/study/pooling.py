@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxwir import estimators
-from jaxwir.report.study.rows import CellRow, Row
+from jaxwir.evaluation import estimators
 from jaxwir.study.grid import Cell, Grid, Point
+from jaxwir.study.report.rows import CellRow, Row
 from jaxwir.study.store import Measured
 from jaxwir.systems.e2e.evaluation import channel_title
 

@@ -5,20 +5,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxwir import config, hosts, plugins, progress, trained
+from jaxwir import config
+from jaxwir.config import plugins
 from jaxwir.data.dataset import Dataset
 from jaxwir.errors import JaxwirError
-from jaxwir.files import write_whole
+from jaxwir.io import progress
+from jaxwir.io.files import write_whole
 from jaxwir.report import results
-from jaxwir.report.study import rows
+from jaxwir.runs import trained
+from jaxwir.runs.workdir import Workdir
+from jaxwir.runtime import hosts
 from jaxwir.study import tasks
 from jaxwir.study.grid import Cell, Grid
 from jaxwir.study.pooling import Pool
+from jaxwir.study.report import rows
 from jaxwir.study.shapes import Shapes
 from jaxwir.study.store import Store
 from jaxwir.study.worker import Worker, attempt
 from jaxwir.systems.e2e import assembly
-from jaxwir.workdir import Workdir
 
 
 class Study(NamedTuple):
@@ -72,7 +76,7 @@ def costs(settings: config.Settings, classes: int) -> list[rows.CostRow]:
 
 
 def _write(grid: Grid, store: Store, shapes: Shapes, failures: dict[Cell, str]) -> None:
-    from jaxwir.report import page  # slow to import
+    from jaxwir.runs import page  # slow to import
 
     folder, table = store.folder, list[rows.CostRow]()
 

@@ -1,9 +1,9 @@
 """What shapes alone tell of a study's cells: whether they can be built, and what they cost the device."""
 
-from jaxwir import cost
-from jaxwir.cost import Cost
-from jaxwir.report.study.rows import CostRow
+from jaxwir.evaluation import cost
+from jaxwir.evaluation.cost import Cost
 from jaxwir.study.grid import Cell, Grid
+from jaxwir.study.report.rows import CostRow
 from jaxwir.systems.e2e import profiling
 from jaxwir.systems.e2e.assembly import Assembly
 from jaxwir.systems.e2e.profiling import Shape

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxwir import checkpoint, config, sweep, trained
-from jaxwir.files import write_whole
-from jaxwir.optimizers import Recipe
+from jaxwir import config
+from jaxwir.evaluation import sweep
+from jaxwir.io.files import write_whole
+from jaxwir.runs import checkpoint, trained
+from jaxwir.runs.workdir import Workdir, require_same
 from jaxwir.study.grid import Cell, Grid
-from jaxwir.workdir import Workdir, require_same
+from jaxwir.training.optimizers import Recipe
 
 _OF_A_BACKBONE = ("seed", "precision", "data.", "augment.", "backbone.", "label_smoothing", "stages.backbone.")
 

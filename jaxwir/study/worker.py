@@ -7,12 +7,17 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
-from jaxwir import checkpoint, config, hosts, progress, pure, sweep, train, trained
+from jaxwir import config
 from jaxwir.data.dataset import Dataset, digest
 from jaxwir.errors import JaxwirError, reason
-from jaxwir.files import remove_tree
-from jaxwir.inference import Frozen
+from jaxwir.evaluation import sweep
+from jaxwir.evaluation.inference import Frozen
+from jaxwir.io import progress
+from jaxwir.io.files import remove_tree
 from jaxwir.nn.layers import Standardise
+from jaxwir.runs import checkpoint, train, trained
+from jaxwir.runs.workdir import FREE, Workdir
+from jaxwir.runtime import hosts, pure
 from jaxwir.study.grid import Cell, Grid
 from jaxwir.study.shapes import Shapes
 from jaxwir.study.store import Measured, Store
@@ -21,7 +26,6 @@ from jaxwir.systems.e2e.digital import Jpeg
 from jaxwir.systems.e2e.evaluation import Evaluation, classify
 from jaxwir.systems.e2e.model import Unsplit
 from jaxwir.systems.e2e.together import Group
-from jaxwir.workdir import FREE, Workdir
 
 # JAX keeps every program that it has compiled. On a CPU a cell's take a thousand memory maps, of Linux's 65,530.
 _TASKS_IN_MEMORY = 20

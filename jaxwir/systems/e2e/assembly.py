@@ -8,14 +8,15 @@ import jax.numpy as jnp
 from flax import nnx
 from numpy.typing import ArrayLike
 
-from jaxwir import plugins, pure, snr
-from jaxwir.assembler import PROBE_BATCH, Assembler
 from jaxwir.channels import Link
-from jaxwir.errors import JaxwirError
+from jaxwir.config import plugins, snr
+from jaxwir.errors import JaxwirError, blamed_on
 from jaxwir.nn import ops
 from jaxwir.nn.layers import Standardise
-from jaxwir.steps import Stage
+from jaxwir.runs.assembler import PROBE_BATCH, Assembler
+from jaxwir.runtime import pure
 from jaxwir.systems.e2e import model as e2e
+from jaxwir.training.steps import Stage
 
 
 def link(section: Mapping[str, Any]) -> Link:
@@ -24,7 +25,7 @@ def link(section: Mapping[str, Any]) -> Link:
     what, z = f"the channel {section['name']}", jax.ShapeDtypeStruct((PROBE_BATCH, 8), jnp.complex64)
     if pilots(section) < 0:
         raise JaxwirError(f"channel.pilots must be 0 or more, not {pilots(section)}")
-    with plugins.blamed_on(what):
+    with blamed_on(what):
         found = Link(channel, plugins.hashable(options))
         hash(found)
         result = jax.eval_shape(lambda z: channel(jax.random.key(0), z, jnp.zeros(()), **options), z)
@@ -83,7 +84,7 @@ class Assembly(Assembler):
             pure.expect(name, backbone.back(features, cut), (PROBE_BATCH, self.classes))
             return features
 
-        with plugins.blamed_on(name):
+        with blamed_on(name):
             return ops.shapes_of(probe).shape[1:]
 
     def check_codec(self, shape: tuple[int, ...]) -> None:
@@ -95,7 +96,7 @@ class Assembly(Assembler):
             pure.expect(f"the encoder of {name}", values, (PROBE_BATCH, 2 * self.data_symbols))
             pure.expect(f"the decoder of {name}", decoder(values), features.shape)
 
-        with plugins.blamed_on(name):
+        with blamed_on(name):
             ops.shapes_of(probe)
 
     def check(self) -> None:

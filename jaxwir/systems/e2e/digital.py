@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Int
 from PIL import Image
 
-from jaxwir import sweep
 from jaxwir.channels import Link
 from jaxwir.data import jpegs
 from jaxwir.data.dataset import Split
-from jaxwir.estimators import Plan
-from jaxwir.inference import Frozen, Lazy
+from jaxwir.evaluation import sweep
+from jaxwir.evaluation.estimators import Plan
+from jaxwir.evaluation.inference import Frozen, Lazy
 from jaxwir.systems.e2e.evaluation import classify
 
 QUALITIES = (3, 8, 15, 25, 40, 60, 80, 95)

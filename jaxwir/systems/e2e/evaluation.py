@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array
 
-from jaxwir import estimators, plugins, snr, sweep
 from jaxwir.channels import Link
+from jaxwir.config import plugins, snr
 from jaxwir.data.dataset import Split
 from jaxwir.errors import JaxwirError
-from jaxwir.inference import Frozen
-from jaxwir.report.e2e.rows import Estimator, Row, Scheme, Training
+from jaxwir.evaluation import estimators, sweep
+from jaxwir.evaluation.inference import Frozen
 from jaxwir.report.results import SplitName
 from jaxwir.systems.e2e import assembly
 from jaxwir.systems.e2e.model import LabelSender, Unsplit
+from jaxwir.systems.e2e.report.rows import Estimator, Row, Scheme, Training
 
 MOST_DRAWS = 100_000
 _OFF_IF_ZERO = ("pilots", "per_symbol")

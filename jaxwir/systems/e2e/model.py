@@ -14,8 +14,8 @@ from jaxwir.channels import Link, Symbols, Values
 from jaxwir.data.batches import Batch
 from jaxwir.nn.backbones import Backbone, Logits
 from jaxwir.nn.layers import Images, Standardise
-from jaxwir.optimizers import Recipe
-from jaxwir.steps import Stage, cross_entropy
+from jaxwir.training.optimizers import Recipe
+from jaxwir.training.steps import Stage, cross_entropy
 
 MOST_RECEIVED_POWER = 10.0
 """Zero-forced noise has infinite variance under fading, and one deep fade would wreck a batch's statistics."""

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from jaxwir import cost, pure
 from jaxwir.config import Settings
-from jaxwir.cost import Cost
+from jaxwir.evaluation import cost
+from jaxwir.evaluation.cost import Cost
 from jaxwir.nn import ops
+from jaxwir.runtime import pure
 from jaxwir.systems.e2e import assembly
 
 Shape = tuple[int, ...]

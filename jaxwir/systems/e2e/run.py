@@ -9,16 +9,20 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from jaxwir import config, progress, snr, sweep, trained
+from jaxwir import config
 from jaxwir.channels import Link
+from jaxwir.config import snr
 from jaxwir.data.arrays import Pictures
-from jaxwir.halves import Halves
-from jaxwir.inference import Frozen
-from jaxwir.report.e2e import rows as e2e_rows
+from jaxwir.evaluation import sweep
+from jaxwir.evaluation.halves import Halves
+from jaxwir.evaluation.inference import Frozen
+from jaxwir.io import progress
 from jaxwir.report.results import SplitName
+from jaxwir.runs import trained
+from jaxwir.runs.trained import Data, Prediction
 from jaxwir.systems.e2e import assembly, evaluation
 from jaxwir.systems.e2e.model import SplitClassifier
-from jaxwir.trained import Data, Prediction
+from jaxwir.systems.e2e.report import rows as e2e_rows
 
 
 def _send(model: SplitClassifier, link: Link, rows: Array, pixels: Array, snr_db: Array, seed: Array) -> PyTree:

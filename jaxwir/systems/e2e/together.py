@@ -10,15 +10,17 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Key
 
-from jaxwir import channels, pure, snr
+from jaxwir import channels
 from jaxwir.channels import Link
+from jaxwir.config import snr
 from jaxwir.data.batches import Batch
 from jaxwir.nn.layers import Standardise
 from jaxwir.nn.relayout import relaid
-from jaxwir.pure import Weights
-from jaxwir.steps import Stage, cross_entropy
+from jaxwir.runtime import pure
+from jaxwir.runtime.pure import Weights
 from jaxwir.systems.e2e import model as e2e
 from jaxwir.systems.e2e.assembly import Assembly, link
+from jaxwir.training.steps import Stage, cross_entropy
 
 
 class Bank(nnx.Module):

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from flax import nnx
 from numpy.typing import ArrayLike
 
-from jaxwir import plugins, pure
-from jaxwir.assembler import PROBE_BATCH, Assembler
-from jaxwir.errors import JaxwirError
+from jaxwir.errors import JaxwirError, blamed_on
 from jaxwir.nn import ops
 from jaxwir.nn.layers import Standardise
-from jaxwir.steps import Stage
+from jaxwir.runs.assembler import PROBE_BATCH, Assembler
+from jaxwir.runtime import pure
 from jaxwir.systems.mec.model import CrossEntropy, Retriever
+from jaxwir.training.steps import Stage
 
 
 class Assembly(Assembler):
@@ -35,7 +35,7 @@ class Assembly(Assembler):
             features = network(jnp.zeros((PROBE_BATCH, *self._shape)))  # type: ignore[operator]
             pure.expect(what, features, (PROBE_BATCH, self.settings["features"]))
 
-        with plugins.blamed_on(what):
+        with blamed_on(what):
             ops.shapes_of(probe)
 
     def builder(self, mean: ArrayLike = (0, 0, 0), std: ArrayLike = (1, 1, 1)) -> Callable[[], Retriever]:

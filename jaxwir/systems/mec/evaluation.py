@@ -9,13 +9,14 @@ import numpy as np
 from jaxtyping import Float, Int
 from PIL import Image
 
-from jaxwir import estimators, packing
 from jaxwir.data import images
 from jaxwir.data.dataset import Split
-from jaxwir.halves import Halves
-from jaxwir.nearest import unit
-from jaxwir.report.mec.rows import JPEG_QUALITY, RECALL_AT, ClassRow, Row, Scheme
+from jaxwir.evaluation import estimators
+from jaxwir.evaluation.halves import Halves
+from jaxwir.evaluation.nearest import unit
+from jaxwir.io import packing
 from jaxwir.report.results import SplitName
+from jaxwir.systems.mec.report.rows import JPEG_QUALITY, RECALL_AT, ClassRow, Row, Scheme
 
 _SCORES = 2**22  # held at a time by each thread
 

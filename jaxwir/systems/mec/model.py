@@ -12,7 +12,7 @@ from jaxwir.data.batches import Batch
 from jaxwir.nn.backbones import Logits
 from jaxwir.nn.cnns import Features
 from jaxwir.nn.layers import Images, Standardise
-from jaxwir.steps import cross_entropy
+from jaxwir.training.steps import cross_entropy
 
 
 class Retriever(nnx.Module):

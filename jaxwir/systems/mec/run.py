@@ -4,13 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxwir import progress, trained
 from jaxwir.data.arrays import Pictures
-from jaxwir.halves import Halves
-from jaxwir.report.mec import rows as mec_rows
+from jaxwir.evaluation.halves import Halves
+from jaxwir.io import progress
 from jaxwir.report.results import SplitName
+from jaxwir.runs import trained
+from jaxwir.runs.trained import Data, Prediction
 from jaxwir.systems.mec import assembly, evaluation
-from jaxwir.trained import Data, Prediction
+from jaxwir.systems.mec.report import rows as mec_rows
 
 
 class Run(trained.Run):

@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from jaxwir import plugins, pure
-from jaxwir.assembler import PROBE_BATCH, Assembler
+from jaxwir.config import plugins
 from jaxwir.data.dataset import Dataset
-from jaxwir.errors import JaxwirError
+from jaxwir.errors import JaxwirError, blamed_on
 from jaxwir.nn import ops, pretrained, sensing
 from jaxwir.nn.policy import Policy
 from jaxwir.nn.pretrained import standardise
 from jaxwir.nn.resnet import ResNet
-from jaxwir.steps import Stage
+from jaxwir.runs.assembler import PROBE_BATCH, Assembler
+from jaxwir.runtime import pure
 from jaxwir.systems.uav import objectives
 from jaxwir.systems.uav.model import Drone, Layout
-from jaxwir.uplink import Uplink
+from jaxwir.systems.uav.uplink import Uplink
+from jaxwir.training.steps import Stage
 
 _PRETRAINING_VALUES = 2**25
 
@@ -78,10 +79,10 @@ class Assembly(Assembler):
 
         def probe() -> None:
             self._policy(nnx.Rngs(0))
-            with plugins.blamed_on(classifier):
+            with blamed_on(classifier):
                 logits = self._classifier(nnx.Rngs(0))(jnp.zeros((PROBE_BATCH, side, side, 3)))
             pure.expect(classifier, logits, (PROBE_BATCH, self.classes))
-            with plugins.blamed_on(reward):
+            with blamed_on(reward):
                 ones = jnp.ones((PROBE_BATCH, 1, 2))
                 pure.expect(reward, objective.reward(ones, ones, **dict(objective.reward_options)), ones.shape)
 

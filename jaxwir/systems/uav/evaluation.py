@@ -6,15 +6,26 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array
 
-from jaxwir import estimators, plugins, quality
+from jaxwir.config import plugins
 from jaxwir.data.dataset import Split
-from jaxwir.inference import Frozen
+from jaxwir.evaluation import estimators, quality
+from jaxwir.evaluation.inference import Frozen
 from jaxwir.nn.pretrained import standardise
 from jaxwir.report.results import SplitName
-from jaxwir.report.uav.rows import EXAMPLES, POLICIES, BudgetRow, CountRow, Examples, Policy, RateRow, Row, some_gains
 from jaxwir.systems.uav import orders, trials
 from jaxwir.systems.uav.assembly import Assembly
 from jaxwir.systems.uav.model import Drone, to_pixels
+from jaxwir.systems.uav.report.rows import (
+    EXAMPLES,
+    POLICIES,
+    BudgetRow,
+    CountRow,
+    Examples,
+    Policy,
+    RateRow,
+    Row,
+    some_gains,
+)
 
 Outcomes = dict[Policy, tuple[np.ndarray, np.ndarray]]
 """For each policy, shaped (images, columns): whether the server was right, and the bits sent."""

@@ -10,12 +10,12 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxwir import reinforce
 from jaxwir.nn import ops
 from jaxwir.nn.layers import Images
 from jaxwir.nn.policy import Choice, Gains, Policy, overlaps
 from jaxwir.nn.pretrained import PIXEL_MEAN, PIXEL_STD, standardise
 from jaxwir.nn.sensing import PEAK_BITS, Code, Sensing
+from jaxwir.training import reinforce
 
 Masks = Bool[Array, "*lead blocks"]
 """The chosen blocks, row by row."""

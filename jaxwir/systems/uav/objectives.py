@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Key
 
-from jaxwir import reinforce
 from jaxwir.data.batches import Batch
 from jaxwir.nn import ops
 from jaxwir.nn.pretrained import PIXEL_STD, standardise
 from jaxwir.nn.sensing import Sensing, Sent
-from jaxwir.optimizers import Recipe
-from jaxwir.steps import Stage, cross_entropy
 from jaxwir.systems.uav import orders, whole
 from jaxwir.systems.uav.model import Drone, is_right
-from jaxwir.uplink import Uplink
+from jaxwir.systems.uav.uplink import Uplink
+from jaxwir.training import reinforce
+from jaxwir.training.optimizers import Recipe
+from jaxwir.training.steps import Stage, cross_entropy
 
 Outputs = dict[str, Float[Array, " batch"]]
 

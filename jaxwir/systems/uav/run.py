@@ -8,16 +8,19 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxwir import hosts, progress, snr, trained
+from jaxwir.config import snr
 from jaxwir.data.arrays import Pictures
 from jaxwir.errors import JaxwirError
+from jaxwir.io import progress
 from jaxwir.nn.sensing import Code
 from jaxwir.report.results import SplitName
-from jaxwir.report.uav import rows as uav_rows
+from jaxwir.runs import trained
+from jaxwir.runs.trained import Data
+from jaxwir.runtime import hosts
 from jaxwir.systems.uav import assembly, messages
 from jaxwir.systems.uav.evaluation import Evaluation
 from jaxwir.systems.uav.model import Drone, to_pixels
-from jaxwir.trained import Data
+from jaxwir.systems.uav.report import rows as uav_rows
 
 
 class Answer(NamedTuple):

@@ -8,15 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxwir import progress, reinforce
 from jaxwir.data import images as pictures
 from jaxwir.data.dataset import Split
-from jaxwir.inference import Frozen, Lazy
+from jaxwir.evaluation.inference import Frozen, Lazy
+from jaxwir.evaluation.sweep import noise_keys
+from jaxwir.io import progress
 from jaxwir.nn.pretrained import standardise
-from jaxwir.sweep import noise_keys
 from jaxwir.systems.uav import orders, whole
 from jaxwir.systems.uav.model import Drone, is_right
-from jaxwir.uplink import Uplink
+from jaxwir.systems.uav.uplink import Uplink
+from jaxwir.training import reinforce
 
 # The compiled program has room for this many gains (or a power of two above), so other gains need no compiling.
 _ROOM = 16

@@ -1,0 +1,1 @@
+"""Inference, sweeps, estimators, intervals and cost."""

@@ -1,0 +1,1 @@
+"""Files, buckets, tables, packets and progress. Nothing here imports JAX."""

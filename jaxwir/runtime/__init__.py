@@ -1,0 +1,1 @@
+"""Devices, hosts, caches, and models as pure functions."""

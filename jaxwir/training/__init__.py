@@ -1,0 +1,1 @@
+"""Stages, the compiled step, optimisers and REINFORCE."""
