@@ -52,9 +52,6 @@ class Twin(nn.Module):
         self.is_compact = "network.norm.scale" in weights
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(np.array(weights[f"pixels.{name}"])))
-        if self.is_compact:  # jaxwir pads the first layer's input with zeros, which the twin is spared
-            first = "network.levels.0.0.conv.kernel"
-            weights = {**weights, first: weights[first][:, :, : 3 * cell**2]}
         self.convs = nn.Sequential(*(_compact if self.is_compact else _paper)(weights))
         self.cell = cell
         self.dense, self.head = dense(weights, "network.dense"), dense(weights, "head")

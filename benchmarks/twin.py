@@ -1,4 +1,4 @@
-"""The e2e system in plain PyTorch, at the paper's true widths, loaded from jaxwir's weights.
+"""The e2e system in plain PyTorch, loaded from jaxwir's weights.
 
 It is the benchmarks' peer and the tests' independent reference, so it imports nothing of jaxwir.
 """
@@ -100,38 +100,34 @@ class Twin(nn.Module):
         return self._back(self.prelu(self.decode_norm(self.decode(x))), self.cut)
 
     def counterparts(self, weights: Mapping[str, Any]) -> Iterator[tuple[Tensor, np.ndarray]]:
-        """Each tensor of the twin, with jaxwir's array for it: unstacked, in PyTorch's layout, and cropped."""
+        """Each tensor of the twin, with jaxwir's array for it in PyTorch's layout."""
 
         def pair(tensor: Tensor, array: np.ndarray) -> tuple[Tensor, np.ndarray]:
-            array = array.transpose(3, 2, 0, 1) if array.ndim == 4 else array.T
-            return tensor, array[tuple(map(slice, tensor.shape[: array.ndim]))].reshape(tensor.shape)
+            return tensor, array.transpose(3, 2, 0, 1) if array.ndim == 4 else array.T
 
-        def norm(layer: nn.BatchNorm2d, name: str, index: Any = ...) -> Iterator[tuple[Tensor, np.ndarray]]:
+        def norm(layer: nn.BatchNorm2d, name: str) -> Iterator[tuple[Tensor, np.ndarray]]:
             tensors = layer.weight, layer.bias, layer.running_mean, layer.running_var
             for tensor, field in zip(tensors, ("scale", "bias", "mean", "var"), strict=True):
-                yield pair(tensor, weights[f"{name}.{field}"][index])  # type: ignore[arg-type]
+                yield pair(tensor, weights[f"{name}.{field}"])  # type: ignore[arg-type]
 
-        stacks = itertools.takewhile(
-            lambda s: f"{s}.squeeze" in weights, (f"backbone.stacks.{i}" for i in itertools.count())
-        )
-        places = [(stack, i) for stack in stacks for i in range(len(weights[f"{stack}.squeeze"]))]
-        for unit, (stack, i) in zip(self.units, places, strict=True):
+        for index, unit in enumerate(self.units):
+            at = f"backbone.units.{index}"
             for name in ("norm1", "norm2", "norm3", "norm4"):
-                yield from norm(getattr(unit, name), f"{stack}.{name}", i)
+                yield from norm(getattr(unit, name), f"{at}.{name}")
             for name in ("reduce", "spatial", "expand"):
-                yield pair(getattr(unit, name).weight, weights[f"{stack}.{name}_kernel"][i])
+                yield pair(getattr(unit, name).weight, weights[f"{at}.{name}.kernel"])
             for name in ("squeeze", "excite"):
-                yield pair(getattr(unit, name).weight, weights[f"{stack}.{name}"][i])
-                yield pair(getattr(unit, name).bias, weights[f"{stack}.{name}_bias"][i])
-        yield from norm(self.stem_norm, "backbone.stem_norm")
-        yield from norm(self.norm, "backbone.norm")
+                yield pair(getattr(unit, name).weight, weights[f"{at}.gate.{name}.kernel"])
+                yield pair(getattr(unit, name).bias, weights[f"{at}.gate.{name}.bias"])
+        yield from norm(self.stem_norm, "backbone.stem.norm")
+        yield from norm(self.norm, "backbone.head.norm")
         yield from norm(self.decode_norm, "decoder.norm")
         for name, tensor in {
             "pixels.mean": self.pixel_mean,
             "pixels.std": self.pixel_std,
-            "backbone.stem.kernel": self.stem.weight,
-            "backbone.head.kernel": self.head.weight,
-            "backbone.head.bias": self.head.bias,
+            "backbone.stem.conv.kernel": self.stem.weight,
+            "backbone.head.linear.kernel": self.head.weight,
+            "backbone.head.linear.bias": self.head.bias,
             "encoder.conv.kernel": self.encode.weight,
             "encoder.gdn.beta_root": self.gdn.beta_root,
             "decoder.gdn.beta_root": self.inverse_gdn.beta_root,

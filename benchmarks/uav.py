@@ -159,7 +159,7 @@ def random_weights(parts: Assembler, random: np.random.Generator) -> pure.Weight
     for name, outline in pure.outline(parts.builder())[1].items():
         values = random.standard_normal(outline.shape, np.float32)
         if name.endswith("kernel"):
-            fan_in = outline.size // outline.shape[-1] // (outline.shape[0] if outline.ndim == 5 else 1)
+            fan_in = outline.size // outline.shape[-1]
             weights[name] = values / np.float32(fan_in**0.5)
         else:
             weights[name] = np.exp(values / 10) if name.endswith(("scale", "var")) else values / 10

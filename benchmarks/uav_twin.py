@@ -141,17 +141,17 @@ class Server(nn.Module):
         self.register_buffer("phi", torch.tensor(np.array(weights["sensing.sampler.kernel"])).flatten(0, 2))
         self.register_buffer("pseudo_inverse", torch.linalg.pinv(self.phi))
 
-        def convs(stage: int, *names: str) -> nn.Sequential:
+        def convs(name: str, count: int) -> nn.Sequential:
             layers: list[nn.Module] = []
-            for name in names:
-                kernel = weights[f"sensing.reconstructor.{name}_kernel"][stage]
-                conv = nn.Conv2d(kernel.shape[2], kernel.shape[3], 3, padding=0 if layers else len(names), bias=False)
+            for index in range(count):
+                kernel = weights[f"sensing.reconstructor.{name}.convs.{index}.kernel"]
+                conv = nn.Conv2d(kernel.shape[2], kernel.shape[3], 3, padding=0 if layers else count, bias=False)
                 assign(conv.weight, kernel)
                 layers += [conv, nn.ReLU(inplace=True)]
             return nn.Sequential(*layers[:-1])
 
-        self.denoisers = nn.ModuleList(convs(s, "denoise_in", "denoise", "denoise_out") for s in range(own["stages"]))
-        self.residuals = nn.ModuleList(convs(s, "residual_in", "residual_out") for s in range(own["stages"]))
+        self.denoisers = nn.ModuleList(convs(f"denoisers.{s}", 3) for s in range(own["stages"]))
+        self.residuals = nn.ModuleList(convs(f"refiners.{s}", 2) for s in range(own["stages"]))
         self.trunk = Trunk(classifier["units"], classifier["width"]).load(weights, "classifier.trunk")
         self.head, self.dtype = dense(weights, "classifier.head"), torch.float32
 

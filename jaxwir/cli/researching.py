@@ -1,7 +1,6 @@
 """The verbs that make and measure runs: train, sweep, predict, report and profile."""
 
 import argparse
-import contextlib
 import json
 from collections.abc import Callable
 from inspect import signature
@@ -67,8 +66,8 @@ def _sweep(args: argparse.Namespace) -> None:
 def _predict(args: argparse.Namespace) -> None:
     import numpy as np
 
+    from jaxwir import backends
     from jaxwir.data import images
-    from jaxwir.nn import ops
 
     run = jaxwir.open_run(args.run)
     options = _options(args, run, run.predict, "seed")
@@ -76,7 +75,7 @@ def _predict(args: argparse.Namespace) -> None:
     records: list[dict[str, Any]] = []
     if pixels:
         # The CPU's own layers take over twice as long to trace and compile, which a few pictures do not repay.
-        with ops.as_defined() if len(pixels) <= _FEW_PICTURES else contextlib.nullcontext():
+        with backends.using("accelerator" if len(pixels) <= _FEW_PICTURES else backends.current()):
             found = run.predict(np.stack(list(pixels.values())), **options)
         for row, index in enumerate(pixels):
             chances = found.probabilities[row]

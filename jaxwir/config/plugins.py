@@ -10,8 +10,8 @@ from typing import Any
 from jaxwir.errors import JaxwirError, blamed_on, suggest
 
 BUILT_IN = {
-    "backbone": ("jaxwir.nn.backbones", "PyramidNet", "ResNet50", "VGG16"),
-    "codec": ("jaxwir.nn.codecs", "gdn", "dense", "bottlenet", "deepjscc"),
+    "backbone": ("jaxwir.nn.backbones", "PyramidNet", "WideNet", "ResNet50", "VGG16"),
+    "codec": ("jaxwir.nn.codecs", "gdn", "linear", "dense", "bottlenet", "deepjscc"),
     "channel": ("jaxwir.channels", "awgn", "rayleigh", "rician", "ofdm"),
     "classifier": ("jaxwir.nn.resnet", "ResNet"),
     "network": ("jaxwir.nn.cnns", "PaperCnn", "CompactCnn"),
@@ -78,11 +78,11 @@ def build(kind: str, section: Mapping[str, Any], **supplied: Any) -> Any:
         return factory(**options, **{name: value for name, value in supplied.items() if takes(factory, name)})
 
 
-def sizes(option: str, value: Any, most: int) -> list[int]:
+def sizes(option: str, value: Any, most: int, least: int = 1) -> list[int]:
     """An option that is a short list of whole numbers. On a command line, a list of one looks like a number."""
     found = list(value) if isinstance(value, list | tuple) else [value]
-    if not (0 < len(found) <= 8 and all(type(size) is int and 0 < size <= most for size in found)):
-        raise JaxwirError(f"the option {option} must be 1 to 8 whole numbers from 1 to {most:,}, not {value!r}")
+    if not (0 < len(found) <= 8 and all(type(size) is int and least <= size <= most for size in found)):
+        raise JaxwirError(f"the option {option} must be 1 to 8 whole numbers from {least} to {most:,}, not {value!r}")
     return found
 
 

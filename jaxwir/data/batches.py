@@ -15,7 +15,7 @@ from jaxwir.data.dataset import Split
 from jaxwir.runtime import devices, hosts
 
 _WINDOW_BYTES = 2**26
-_MOST_STEPS = 64
+_MOST_STEPS = 256
 
 
 class Batch(NamedTuple):
@@ -75,6 +75,10 @@ class Window(NamedTuple):
     labels: Array
     rows: Int[Array, "steps batch"] | None
 
+    @property
+    def steps(self) -> int:
+        return (self.images if self.rows is None else self.rows).shape[0]
+
     def take(self, step: Array) -> tuple[Array, Array]:
         if self.rows is None:
             return self.images[step], self.labels[step]
@@ -92,8 +96,9 @@ class Feed:
     ) -> None:
         self._split, self._batch_size, self._seed = split, batch_size, seed
         self._by_step = NamedSharding(mesh, PartitionSpec(None, "batch"))
-        self.most_steps = int(np.clip(_WINDOW_BYTES // (batch_size * split.images[0].nbytes), 1, _MOST_STEPS))
         self.streamed = split.images.nbytes > (devices.room_for_data(mesh) if room is None else room)
+        step_bytes = batch_size * (split.images[0].nbytes if self.streamed else np.int32().nbytes)
+        self.most_steps = int(np.clip(_WINDOW_BYTES // step_bytes, 1, _MOST_STEPS))
         if not self.streamed:
             self._resident = hosts.put((split.images, split.labels), devices.replicated(mesh))
         self._order = functools.lru_cache(maxsize=2)(self._shuffle)

@@ -1,13 +1,12 @@
 """Multiply-accumulates and parameters, counted from shapes. Nothing is run."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend import core
 
-from jaxwir.runtime.pure import Blueprint
+from jaxwir.runtime.pure import Blueprint, equations
 
 
 class Cost(NamedTuple):
@@ -19,14 +18,6 @@ class Cost(NamedTuple):
 
 def total(costs: Sequence[Cost]) -> Cost:
     return Cost(sum(cost.macs for cost in costs), sum(cost.parameters for cost in costs))
-
-
-def equations(jaxpr: core.Jaxpr, repeats: int = 1) -> Iterator[tuple[Any, int]]:
-    """Every operation of a traced function, with the number of times that enclosing scans run it."""
-    for equation in jaxpr.eqns:
-        yield equation, repeats
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from equations(inner, repeats * equation.params.get("length", 1))
 
 
 def _macs(equation: Any) -> int:
@@ -41,11 +32,14 @@ def _macs(equation: Any) -> int:
     return 0
 
 
-def trace(function: Callable, blueprint: Blueprint, shapes: Mapping[str, Any], one_input: Any) -> Cost:
-    """The cost of `function(model, one_input)`: its products, and the parameters that it reads."""
-    names = sorted(shapes)
+def trace(
+    function: Callable, blueprint: Blueprint, shapes: Mapping[str, Any], shape: tuple[int, ...]
+) -> tuple[tuple[int, ...], Cost]:
+    """For one input of this shape to `function(model, x)`: the result's shape, and the cost of what is read."""
+    names, one_input = sorted(shapes), jax.ShapeDtypeStruct((1, *shape), "float32")
     jaxpr = jax.make_jaxpr(lambda weights, x: function(blueprint(weights), x))(dict(shapes), one_input).jaxpr
     read = {id(variable) for equation in jaxpr.eqns for variable in equation.invars}
     used = [name for name, variable in zip(names, jaxpr.invars, strict=False) if id(variable) in read]
     macs = sum(_macs(equation) * repeats for equation, repeats in equations(jaxpr))
-    return Cost(macs, sum(shapes[name].size for name in used if name in blueprint.parameters))
+    parameters = sum(shapes[name].size for name in used if name in blueprint.parameters)
+    return jaxpr.outvars[0].aval.shape[1:], Cost(macs, parameters)  # type: ignore[attr-defined]

@@ -12,8 +12,8 @@ from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import PyTree
 
+from jaxwir.backends import relaid
 from jaxwir.io import progress
-from jaxwir.nn.relayout import relaid
 from jaxwir.runtime import devices, hosts, pure
 
 

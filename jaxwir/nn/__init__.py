@@ -1,1 +1,1 @@
-"""Layers, backbones and codecs, as Flax NNX modules."""
+"""The networks as their papers define them: ordinary NNX on NHWC arrays."""

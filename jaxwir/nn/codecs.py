@@ -12,7 +12,7 @@ from jaxwir.config.plugins import sizes
 from jaxwir.errors import JaxwirError
 from jaxwir.nn import ops
 from jaxwir.nn import rival_codecs as rivals
-from jaxwir.nn.layers import GDN, BatchNorm, Conv, InverseGDN, PReLU
+from jaxwir.nn.layers import GDN, BatchNorm, Conv, InverseGDN, PReLU, UpsampledConv
 
 Codec = tuple[nnx.Module, nnx.Module]
 
@@ -53,15 +53,15 @@ class Decoder(nnx.Module):
         # On a single pixel, a 2x2 transposed conv is a 1x1 conv that writes four pixels.
         self.spread = Conv(values, 4 * values, 1, dtype=dtype, rngs=rngs)
         self.gdn = InverseGDN(values)
-        self.conv = Conv(values, channels, 3, dtype=dtype, rngs=rngs)
-        self.norm = BatchNorm(jnp.ones(channels))
+        self.conv = UpsampledConv(values, channels, 3, dtype=dtype, rngs=rngs)
+        self.norm = BatchNorm(channels)
         self.activation = PReLU(channels)
 
     def __call__(self, values: Values) -> ops.Maps:
         if self.gate is not None:
             values = self.gate(values)
         x = self.gdn(self.spread(values[:, None, None]).reshape(len(values), 2, 2, -1))
-        return self.activation(self.norm(self.conv.upsampled(x, self.height, self.width)))
+        return self.activation(self.norm(self.conv(x, self.height, self.width)))
 
 
 def _require_maps(codec: str, shape: tuple[int, ...]) -> None:
@@ -75,6 +75,13 @@ def gdn(
     """The paper's codec, for features of this height, width and depth. `adaptive` adds an `SnrGate`."""
     _require_maps("gdn", shape)
     return Encoder(shape[-1], 2 * symbols, dtype, rngs), Decoder(shape, 2 * symbols, adaptive, dtype, rngs)
+
+
+def linear(*, shape: tuple[int, ...], symbols: int, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs) -> Codec:
+    """For a late cut: an average over the pixels, and one dense layer with BN on either side of the channel."""
+    _require_maps("linear", shape)
+    widths = [shape[-1], 2 * symbols]
+    return rivals.DenseEncoder(widths, dtype, rngs), rivals.DenseDecoder(shape, widths[::-1], dtype, rngs)
 
 
 def dense(

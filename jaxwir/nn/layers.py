@@ -1,6 +1,6 @@
-"""Layers that backbones and codecs share."""
+"""Layers that several networks share. Weights are float32, and `dtype` is that of a product's operands and result."""
 
-from typing import NamedTuple, TypeVar
+import math
 
 import jax
 import jax.numpy as jnp
@@ -8,25 +8,13 @@ import numpy as np
 from flax import nnx
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, UInt8
 
-from jaxwir.nn import layouts, ops
-from jaxwir.nn.blocks import blockwise, keep
-from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps, Interleaved
+from jaxwir.nn.ops import Maps, upsample
 
 Images = UInt8[Array, "batch height width 3"]
+Logits = Float[Array, "batch classes"]
 Channels = Float[Array, " channels"]
-_Maps = TypeVar("_Maps", Array, FeatureMaps)
-
-
-class Affine(NamedTuple):
-    """x ↦ scale x + shift, for each channel."""
-
-    scale: Channels
-    shift: Channels
-
-    def __call__(self, x: _Maps) -> _Maps:
-        return x * self.scale + self.shift
 
 
 class Standardise(nnx.Module):
@@ -35,115 +23,97 @@ class Standardise(nnx.Module):
     def __init__(self, mean: np.typing.ArrayLike, std: np.typing.ArrayLike) -> None:
         self.mean, self.std = (nnx.Variable(jnp.asarray(x, jnp.float32)) for x in (mean, std))
 
-    def __call__(self, images: Images) -> Array:
-        if not ops.on_cpu():
-            return (images - self.mean[...]) / self.std[...]
-        # A loop over three colours would not be vectorised.
-        mean, scale = (ops.written(jnp.tile(x, images.shape[2])) for x in (self.mean[...], 1 / self.std[...]))
-        return ops.written((images.reshape(-1, len(mean)) - mean) * scale).reshape(images.shape)
+    def __call__(self, images: Images) -> Maps:
+        return (images - self.mean[...]) / self.std[...]
+
+
+def convolve(x: Maps, kernel: Float[Array, "size size k n"], stride: int, padding: tuple[int, int]) -> Maps:
+    layout = "NHWC", "HWIO", "NHWC"
+    return lax.conv_general_dilated(x, kernel, (stride, stride), (padding, padding), dimension_numbers=layout)
 
 
 class Conv(nnx.Module):
-    """A convolution without bias, with He fan-out initialisation."""
+    """A square convolution without bias. Its weights start from N(0, `std`²), by default He's 2 / fan-out.
+
+    A `padded` one gives ⌈side / stride⌉ pixels a side. Odd kernels are centred, as with PyTorch's
+    `padding=size // 2`, which at stride 2 is not XLA's "SAME".
+    """
 
     def __init__(
-        self, inputs: int, outputs: int, size: int, *, stride: int = 1, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        *,
+        stride: int = 1,
+        padded: bool = True,
+        std: float | None = None,
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
     ) -> None:
-        std = (2 / (size * size * outputs)) ** 0.5
+        std = math.sqrt(2 / (size * size * outputs)) if std is None else std
         self.kernel = nnx.Param(std * jax.random.normal(rngs.params(), (size, size, inputs, outputs)))
-        self.stride, self.dtype = stride, dtype
+        self.stride, self.padding, self.dtype = stride, ((size - 1) // 2, size // 2) if padded else (0, 0), dtype
 
-    def maps(self, x: AnyMaps) -> FeatureMaps:
-        """The convolution, left in the layout that the next one reads."""
-        kernel = layouts.pack(self.kernel[...], self.dtype, pixels=int(np.prod(x.shape[:3])), stride=self.stride)
-        return layouts.conv_to_maps(x, kernel)
-
-    def __call__(self, x: ops.Maps) -> ops.Maps:
-        return layouts.conv(x, self.kernel[...], self.dtype, stride=self.stride)
-
-    def upsampled(self, x: ops.Maps, height: int, width: int) -> ops.Maps:
-        """The convolution, at stride 1, of x enlarged to this size by repeating its pixels."""
-        rows, columns = owners(height, x.shape[1]), owners(width, x.shape[2])
-        if not ops.on_cpu():
-            return self(x[:, rows][:, :, columns])
-        # Each tap meets each of the few distinct pixels once, and a table of ones adds the products up in place.
-        size, _, inputs, outputs = self.kernel.shape
-        kernel, dtype = self.kernel[...].reshape(-1, inputs, outputs), self.dtype
-        table = np.einsum("hia,wjb->hwijab", _sources(rows, size, x.shape[1]), _sources(columns, size, x.shape[2]))
-
-        def work(kernel: Array, x: ops.Maps) -> ops.Maps:
-            by_tap = jax.vmap(ops.matmul, (0, 0, None))(jnp.broadcast_to(x, (len(kernel), *x.shape)), kernel, dtype)
-            products = ops.row_major(by_tap.swapaxes(0, 1).reshape(len(x), -1, outputs))
-            tables = jnp.broadcast_to(table.reshape(height * width, -1), (len(x), height * width, products.shape[1]))
-            return (tables @ products).reshape(len(x), height, width, outputs)
-
-        return blockwise(work, kernel, x)
+    def __call__(self, x: Maps) -> Maps:
+        return convolve(x.astype(self.dtype), self.kernel[...].astype(self.dtype), self.stride, self.padding)
 
 
-def owners(size: int, cells: int) -> Int[np.ndarray, " size"]:
-    """The cell that each pixel of an axis lies in, when up to this many cells of one length cover it."""
-    return np.arange(size) // -(-size // cells)
+class UpsampledConv(Conv):
+    """Upsampling to a given size, and then a convolution at stride 1."""
+
+    def __call__(self, x: Maps, height: int, width: int) -> Maps:  # type: ignore[override]
+        return super().__call__(upsample(x, height, width))
 
 
-def _sources(origin: np.ndarray, size: int, count: int) -> Float[np.ndarray, "position tap source"]:
-    """Along one axis, 1 where a tap at a position reads a copy of that source pixel."""
-    padded = np.pad(origin, ((size - 1) // 2, size // 2), constant_values=-1)
-    return (np.lib.stride_tricks.sliding_window_view(padded, size)[..., None] == np.arange(count)).astype(np.float32)
-
-
-@jax.custom_vjp
-def power_sums(x: FeatureMaps) -> tuple[FeatureMaps, Float[Array, "2 channels"]]:
-    """Σx and Σx² for each channel, in a pass of their own. Read x from the result, and its gradients add up in one."""
-    return x, blockwise(lambda _, x: x.power_sums(), None, x).sum(0)
-
-
-power_sums.defvjp(lambda x: (power_sums(x), x), lambda x, grads: (grads[0].with_power_gradient(x, grads[1]),))
+def moments(x: Float[Array, "*lead channels"]) -> tuple[Channels, Channels]:
+    """Each channel's mean and variance, in float32."""
+    x, axes = x.astype(jnp.float32), tuple(range(x.ndim - 1))
+    mean = x.mean(axes)
+    return mean, jnp.maximum(jnp.square(x).mean(axes) - jnp.square(mean), 0)
 
 
 class BatchNorm(nnx.Module):
-    """Batch normalisation that can hand out its scale and shift, for folding into a neighbour.
+    """y = γ (x - μ) / √(σ² + ε) + β for each channel, with the batch's μ and σ² in training (Ioffe and Szegedy 2015).
 
-    It follows PyTorch: momentum 0.1, and an unbiased running variance. `scale` is the initial
-    scale: ones for each channel, zeros for padding. A leading axis on it makes a stack of layers.
+    As in PyTorch, the running statistics have momentum 0.1, and their variance is unbiased.
+    `channels` is a number, for γ = 1, or each channel's first γ.
     """
 
     MOMENTUM = 0.1
     EPSILON = 1e-5
 
-    def __init__(self, scale: ArrayLike) -> None:
-        scale = jnp.asarray(scale, jnp.float32)
-        self.scale = nnx.Param(scale)
-        self.bias = nnx.Param(jnp.zeros_like(scale))
-        self.mean = nnx.BatchStat(jnp.zeros_like(scale))
-        self.var = nnx.BatchStat(jnp.ones_like(scale))
+    def __init__(self, channels: int | ArrayLike) -> None:
+        ones = np.ones(np.shape(channels) or channels, np.float32)  # type: ignore[arg-type]
+        self.scale = nnx.Param(jnp.asarray(channels if np.ndim(channels) else ones, jnp.float32))
+        self.bias = nnx.Param(jnp.asarray(0 * ones))
+        self.mean, self.var = nnx.BatchStat(jnp.asarray(0 * ones)), nnx.BatchStat(jnp.asarray(ones))
         self.use_running_average = False
 
-    def _affine(self, mean: Channels, var: Channels) -> Affine:
-        scale = self.scale[...] * (var + self.EPSILON) ** -0.5
-        return Affine(scale, self.bias[...] - mean * scale)
+    def update(self, mean: Channels, var: Channels, count: int) -> None:
+        """Move the running statistics towards those of a batch with `count` values in each channel."""
+        mean, var = lax.stop_gradient((mean, var))
+        self.mean[...] += self.MOMENTUM * (mean - self.mean[...])
+        self.var[...] += self.MOMENTUM * (var * (count / max(count - 1, 1)) - self.var[...])
 
-    def fixed_affine(self) -> Affine:
-        """What the layer does at inference."""
-        return self._affine(self.mean[...], self.var[...])
-
-    def observe(self, mean: Channels, mean_square: Channels, count: int) -> Affine:
-        """What the layer does to a batch of `count` values with these moments. Updates the running statistics."""
-        var = jnp.maximum(mean_square - jnp.square(mean), 0)
-        self.mean[...] += self.MOMENTUM * (lax.stop_gradient(mean) - self.mean[...])
-        self.var[...] += self.MOMENTUM * (lax.stop_gradient(var) * (count / max(count - 1, 1)) - self.var[...])
-        return self._affine(mean, var)
-
-    def affine(self, x: AnyMaps, sums: Float[Array, "*parts 2 channels"] | None = None) -> Affine:
-        """What the layer does to this x, whose `power_sums` may be known already."""
+    def __call__(self, x: Float[Array, "*lead channels"]) -> Float[Array, "*lead channels"]:
         if self.use_running_average:
-            return self.fixed_affine()
-        x = x if isinstance(x, FeatureMaps) else Interleaved(x)
-        sums = power_sums(x)[1] if sums is None else sums.reshape(-1, 2, x.shape[-1]).sum(0)
-        mean, mean_square = keep(sums / x.pixels)
-        return self.observe(mean, mean_square, x.pixels)
+            mean, var = self.mean[...], self.var[...]
+        else:
+            mean, var = moments(x)
+            self.update(mean, var, x.size // x.shape[-1])
+        return ((x - mean) * (self.scale[...] * lax.rsqrt(var + self.EPSILON)) + self.bias[...]).astype(x.dtype)
 
-    def __call__(self, x: _Maps) -> _Maps:
-        return self.affine(x)(x)
+
+class ConvNorm(nnx.Module):
+    """A convolution and its batch norm."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.conv = Conv(inputs, outputs, size, stride=stride, dtype=dtype, rngs=rngs)
+        self.norm = BatchNorm(outputs)
+
+    def __call__(self, x: Maps) -> Maps:
+        return self.norm(self.conv(x))
 
 
 class GDN(nnx.Module):
@@ -189,4 +159,4 @@ class PReLU(nnx.Module):
         self.slope = nnx.Param(jnp.full(channels, 0.25, jnp.float32))
 
     def __call__(self, x: Array) -> Array:
-        return jnp.where(x > 0, x, self.slope[...] * x)
+        return jnp.where(x > 0, x, self.slope[...] * x).astype(x.dtype)

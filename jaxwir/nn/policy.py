@@ -12,8 +12,6 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxwir.nn import ops
-from jaxwir.nn.feature_maps import FeatureMaps
-from jaxwir.nn.layouts import as_array
 from jaxwir.nn.resnet import Trunk
 
 Gains = Float[Array, "batch gains"]
@@ -69,8 +67,8 @@ class PooledHead(nnx.Module):
         self.hidden = nnx.Linear(widths[-1] + _GAIN_FEATURES, 2 * _HIDDEN, rngs=rngs)
         self.out = nnx.Linear(2 * _HIDDEN, grid**2, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
-    def __call__(self, maps: Sequence[FeatureMaps], gain: GainFeatures) -> Choice:
-        pooled = _unit_rms(maps[-1].means())[:, None].repeat(gain.shape[1], 1)
+    def __call__(self, maps: Sequence[ops.Maps], gain: GainFeatures) -> Choice:
+        pooled = _unit_rms(ops.channel_means(maps[-1]))[:, None].repeat(gain.shape[1], 1)
         return Choice(self.out(jax.nn.relu(self.hidden(jnp.concatenate([pooled, gain], -1)))) + _FIRST_LOGIT)
 
 
@@ -92,8 +90,8 @@ class BlockHead(nnx.Module):
         self.out = nnx.Linear(_HIDDEN, 1, kernel_init=nnx.initializers.zeros, rngs=rngs)
         self.offset = nnx.Linear(_GAIN_FEATURES, 1, use_bias=False, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
-    def __call__(self, maps: Sequence[FeatureMaps], gain: GainFeatures) -> Choice:
-        levels = [_unit_rms(shrink(as_array(x), self.grid).reshape(len(gain), self.grid**2, -1)) for x in maps]
+    def __call__(self, maps: Sequence[ops.Maps], gain: GainFeatures) -> Choice:
+        levels = [_unit_rms(shrink(x, self.grid).reshape(len(gain), self.grid**2, -1)) for x in maps]
         pooled = levels[-1].mean(1)
         guess = self.guess(pooled)
         scale, shift = jnp.split(self.steer(_BELIEF_SCALE * lax.stop_gradient(jax.nn.softmax(guess)))[:, None], 2, -1)

@@ -11,8 +11,8 @@ import numpy as np
 from flax import nnx
 
 from jaxwir.errors import JaxwirError, blamed_on
-from jaxwir.nn.layers import Images
-from jaxwir.nn.resnet import ConvNorm, Trunk
+from jaxwir.nn.layers import ConvNorm, Images
+from jaxwir.nn.resnet import Trunk
 
 HUB = "hf:"
 _FILE = "model.safetensors"

@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 
 from jaxwir.channels import Values
 from jaxwir.nn import ops
-from jaxwir.nn.layers import GDN, BatchNorm, Conv, InverseGDN, PReLU, owners
+from jaxwir.nn.layers import GDN, BatchNorm, Conv, InverseGDN, PReLU, UpsampledConv
 
 _FEWEST_CHANNELS = 16
 
@@ -22,7 +22,7 @@ class Dense(nnx.Module):
 
     def __init__(self, widths: Sequence[int], dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.layers = nnx.List([Conv(a, b, 1, dtype=dtype, rngs=rngs) for a, b in itertools.pairwise(widths)])
-        self.norms = nnx.List([BatchNorm(jnp.ones(width)) for width in widths[1:]])
+        self.norms = nnx.List([BatchNorm(width) for width in widths[1:]])
 
     def __call__(self, x: ops.Maps) -> ops.Maps:
         for index, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True)):
@@ -48,13 +48,13 @@ class Grid(nnx.Module):
 
     def __init__(self, shape: tuple[int, ...], values: int) -> None:
         halved = -(-min(shape[:2]) // 2)
-        self.side = int(owners(halved, max(math.isqrt(values // _FEWEST_CHANNELS), 1))[-1]) + 1
+        self.side = int(ops.owners(halved, max(math.isqrt(values // _FEWEST_CHANNELS), 1))[-1]) + 1
         self.channels, self.values = -(-values // self.side**2), values
 
     def pool(self, x: ops.Maps) -> ops.Maps:
         if x.shape[1:3] == (self.side, self.side):
             return x
-        rows, columns = (np.eye(self.side, dtype=np.float32)[owners(size, self.side)] for size in x.shape[1:3])
+        rows, columns = (np.eye(self.side, dtype=np.float32)[ops.owners(size, self.side)] for size in x.shape[1:3])
         shares = np.einsum("ha,wb->hwab", rows, columns)
         sums = (x[:, :, :, None, None] * shares[..., None]).sum((1, 2))
         return sums / np.maximum(shares.sum((0, 1)), 1)[..., None]
@@ -72,7 +72,7 @@ class BottleNetEncoder(nnx.Module):
     def __init__(self, shape: tuple[int, ...], values: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.grid = Grid(shape, values)
         self.conv = Conv(shape[-1], self.grid.channels, 2, stride=2, dtype=dtype, rngs=rngs)
-        self.norm = BatchNorm(jnp.ones(self.grid.channels))
+        self.norm = BatchNorm(self.grid.channels)
 
     def __call__(self, features: ops.Maps) -> Values:
         return self.grid.flatten(jax.nn.sigmoid(self.norm(self.grid.pool(self.conv(features)))) - 0.5)
@@ -84,13 +84,11 @@ class BottleNetDecoder(nnx.Module):
     def __init__(self, shape: tuple[int, ...], values: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.shape, self.grid = shape, Grid(shape, values)
         self.spread = Conv(self.grid.channels, 4 * shape[-1], 1, dtype=dtype, rngs=rngs)
-        self.norm = BatchNorm(jnp.ones(shape[-1]))
+        self.norm = BatchNorm(shape[-1])
 
     def __call__(self, values: Values) -> ops.Maps:
         x = jax.nn.relu(self.norm(ops.from_cells(self.spread(self.grid.unflatten(values)), 2)))
-        for axis, size in enumerate(self.shape[:2], 1):
-            x = jax.lax.slice_in_dim(x.repeat(-(-size // x.shape[axis]), axis), 0, size, axis=axis)
-        return x
+        return ops.upsample(x, *self.shape[:2])
 
 
 class StridedEncoder(nnx.Module):
@@ -113,9 +111,9 @@ class StridedDecoder(nnx.Module):
         inner, channels = self.grid.channels, shape[-1]
         self.mix = Conv(inner, inner, 1, dtype=dtype, rngs=rngs)
         self.gdn, self.rectify = InverseGDN(inner), PReLU(inner)
-        self.conv = Conv(inner, channels, 3, dtype=dtype, rngs=rngs)
-        self.norm, self.activation = BatchNorm(jnp.ones(channels)), PReLU(channels)
+        self.conv = UpsampledConv(inner, channels, 3, dtype=dtype, rngs=rngs)
+        self.norm, self.activation = BatchNorm(channels), PReLU(channels)
 
     def __call__(self, values: Values) -> ops.Maps:
         x = self.rectify(self.gdn(self.mix(self.grid.unflatten(values))))
-        return self.activation(self.norm(self.conv.upsampled(x, *self.shape[:2])))
+        return self.activation(self.norm(self.conv(x, *self.shape[:2])))

@@ -3,23 +3,18 @@
 An image is cut into square cells, and each cell x is measured as y = Φx. No layer has a bias.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, UInt
 
-from jaxwir.nn import ops, tiles
-from jaxwir.nn.blocks import blockwise
-from jaxwir.nn.feature_maps import Kernel
-from jaxwir.nn.layouts import laid_out, pack
+from jaxwir.nn import ops
+from jaxwir.nn.layers import Conv
 
 Measurements = Float[Array, "batch rows columns measurements"]
 Sent = Bool[Array, "batch rows columns"]
@@ -27,7 +22,7 @@ Sent = Bool[Array, "batch rows columns"]
 PEAK_BITS = 32
 
 # A correction is far smaller than the image. Scaling it lets its kernel learn at the same rate as the others.
-_CORRECTION = 0.1
+CORRECTION_SCALE = 0.1
 
 
 def measurements(cell: int, rate: float) -> int:
@@ -94,82 +89,43 @@ def dequantise(code: Code, bits: int) -> Measurements:
     return jnp.where(code.sent[..., None], y, 0)
 
 
-# Along one axis: 1 where output pixel a of a pair reads pixel b of the input's pair i through tap t.
-_PAIRS = np.fromfunction(lambda a, i, b, t: a + t == 2 * i + b, (2, 2, 2, 3)).astype(np.float32)
+class Correction(nnx.Module):
+    """3x3 convolutions through these widths, with ReLUs between. The last starts at zero.
 
+    The input is surrounded by zeros once, and each convolution takes a pixel off every edge.
+    """
 
-def _paired(kernels: Float[Array, "stages 3 3 k n"]) -> Float[Array, "stages 2 2 4k 4n"]:
-    """The same unpadded convolutions over cells of 2x2 pixels, whose channels fill an accelerator's matrix units."""
-    stages, _, _, inputs, outputs = kernels.shape
-    table = np.einsum("aibt,cjdu->ijbdactu", _PAIRS, _PAIRS)
-    paired = jnp.einsum("ijbdactu,stukn->sijbdkacn", table, kernels, precision="highest")
-    return paired.reshape(stages, 2, 2, 4 * inputs, 4 * outputs)
+    def __init__(self, widths: Sequence[int], dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        stds = [(2 / (9 * inputs)) ** 0.5 for inputs in widths[:-2]] + [0.0]
+        shapes = zip(widths, widths[1:], stds, strict=False)
+        self.convs = nnx.List([Conv(a, b, 3, padded=False, std=std, dtype=dtype, rngs=rngs) for a, b, std in shapes])
 
-
-def _packed(kernels: Float[Array, "stages 3 3 k n"], dtype: DTypeLike, pixels: int) -> Kernel:
-    packed = functools.partial(pack, dtype=dtype, pixels=pixels, padding=(0, 0))
-    return jax.vmap(packed)(kernels if ops.on_cpu() else _paired(kernels))
-
-
-def _correction(x: ops.Maps, kernels: Sequence[Kernel]) -> ops.Maps:
-    """Unpadded 3x3 convolutions with ReLUs between, each of which takes a pixel off every edge."""
-    height, width = (side - 2 * len(kernels) for side in x.shape[1:3])
-    h = laid_out(x if ops.on_cpu() else ops.to_cells(ops.even(x), 2))
-    for index, kernel in enumerate(kernels):
-        h = (h.after_conv(kernel.dtype).relu() if index else h).conv(kernel)
-    return _CORRECTION * (h.array() if ops.on_cpu() else ops.from_cells(h.array(), 2)[:, :height, :width])
+    def __call__(self, x: ops.Maps) -> ops.Maps:
+        x = ops.surrounded(x, len(self.convs))
+        for index, conv in enumerate(self.convs):
+            x = conv(nnx.relu(x) if index else x)
+        return CORRECTION_SCALE * x.astype(jnp.float32)
 
 
 class Reconstructor(nnx.Module):
     """From x = Φ⁺y, each stage does x += D(x), E = Φ⁺(y - Φx) and x += E + R(E). D has three convolutions, R two.
 
-    An unsent cell was not measured as zero: it has no residual, and its pixels stay zero. The last
-    convolutions start at zero, so training starts from the linear reconstruction.
+    An unsent cell was not measured as zero: it has no residual, and its pixels stay zero. The corrections
+    start at zero, so training starts from the linear reconstruction.
     """
 
     def __init__(self, stages: int, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        def kernel(inputs: int, outputs: int) -> nnx.Param:
-            shape = stages, 3, 3, inputs, outputs
-            return nnx.Param((2 / (9 * inputs)) ** 0.5 * jax.random.normal(rngs.params(), shape))
-
-        self.dtype = dtype
-        self.denoise_in_kernel, self.denoise_kernel = kernel(3, width), kernel(width, width)
-        self.residual_in_kernel = kernel(3, width)
-        self.denoise_out_kernel, self.residual_out_kernel = (
-            nnx.Param(jnp.zeros((stages, 3, 3, width, 3))) for _ in range(2)
-        )
+        self.denoisers = nnx.List([Correction((3, width, width, 3), dtype, rngs) for _ in range(stages)])
+        self.refiners = nnx.List([Correction((3, width, 3), dtype, rngs) for _ in range(stages)])
 
     def __call__(self, sampler: Sampler, y: Measurements, sent: Sent, tile: int = 0) -> ops.Maps:
-        """With `tile`, squares of that many cells a side are skipped if none is sent. That has no gradient."""
-        cell, dtype = sampler.cell, self.dtype
-        if not ops.on_cpu() and jax.sharding.get_abstract_mesh().size > 1:
-            tile = 0  # one list of tiles over several accelerators would send pixels between them
-
-        def work(weights: tuple, x: ops.Maps, y: Measurements, sent: Array) -> ops.Maps:
-            (forward, inverse), kernels = weights
-            apply = tiles.InUse.of(ops.to_cells(sent, tile).any(-1)) if tile else tiles.everywhere
-
-            def live(x: ops.Maps, sent: Array) -> ops.Maps:
-                return x * sent.repeat(cell, 1).repeat(cell, 2)
-
-            def stage(x: ops.Maps, kernels: list[Kernel]) -> tuple[ops.Maps, None]:
-                def denoise(x: ops.Maps, y: Measurements, sent: Array) -> tuple[ops.Maps, ops.Maps]:
-                    x = live(x[:, 3:-3, 3:-3] + _correction(x, kernels[:3]), sent)
-                    error = ops.from_cells((y - ops.to_cells(x, cell) @ forward) @ inverse, cell)
-                    return x + error, error
-
-                def refine(error: ops.Maps, x: ops.Maps, sent: Array) -> ops.Maps:
-                    return x + live(_correction(error, kernels[3:]), sent)
-
-                x, error = apply(denoise, 3, x, y, sent)
-                return apply(refine, 2, error, x, sent), None
-
-            return lax.scan(stage, x, kernels)[0]
-
-        denoise = self.denoise_in_kernel, self.denoise_kernel, self.denoise_out_kernel
-        every = *denoise, self.residual_in_kernel, self.residual_out_kernel
-        kernels = [_packed(kernel[...], dtype, sent.size * cell**2) for kernel in every]
-        return blockwise(work, (sampler.matrices(), kernels), sampler.invert(y), y, sent[..., None].astype(y.dtype))
+        """A `tile` says that cells are sent in squares of so many a side, and that no gradient is needed."""
+        x, live = sampler.invert(y), sent.repeat(sampler.cell, 1).repeat(sampler.cell, 2)[..., None]
+        for denoise, refine in zip(self.denoisers, self.refiners, strict=True):
+            x = (x + denoise(x)) * live
+            error = sampler.invert(y - sampler(x))
+            x = x + error + refine(error) * live
+        return x
 
 
 class Sensing(nnx.Module):

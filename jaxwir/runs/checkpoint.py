@@ -14,10 +14,12 @@ import orbax.checkpoint as ocp
 from jaxwir.errors import JaxwirError
 from jaxwir.io import files
 from jaxwir.io.buckets import is_bucket
+from jaxwir.runs.workdir import FORMAT
 from jaxwir.runtime import hosts
 from jaxwir.runtime.pure import Weights
 
 _ITEM = "default"
+_LAST_UNMARKED = 4  # the last format whose checkpoints do not state theirs
 _COMMITTED = "commit_success.txt"
 _OURS = re.compile(r"\d+(\.partial|\.orbax-checkpoint-tmp.*)?")  # whole, or left by a kill
 
@@ -25,7 +27,8 @@ _OURS = re.compile(r"\d+(\.partial|\.orbax-checkpoint-tmp.*)?")  # whole, or lef
 class Checkpoint(NamedTuple):
     step: int
     weights: Weights
-    optimizer: dict[str, Any]  # empty once the stage is finished
+    optimizer: dict[str, Any]  # the `first` and `second` moments of each weight; empty once the stage is finished
+    format: int = FORMAT  # its own, since a resumed run keeps the checkpoints of its finished stages
 
 
 def _checkpointer() -> ocp.Checkpointer:
@@ -57,7 +60,7 @@ def _write(folder: Path, step: int, arrays: dict) -> None:
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
     """Replace the folder's checkpoint by a later one. The old one is removed only once the new one is whole."""
-    arrays = {"weights": checkpoint.weights, "optimizer": checkpoint.optimizer}
+    arrays = {"weights": checkpoint.weights, "optimizer": checkpoint.optimizer, "format": checkpoint.format}
     hosts.lead(lambda: _write(folder, checkpoint.step, jax.device_get(arrays)))
 
 
@@ -79,4 +82,4 @@ def load(folder: Path) -> Checkpoint | None:
             arrays = _checkpointer().restore(staging if is_bucket(folder) else item.absolute())
         except Exception as error:  # Orbax and TensorStore raise many types for a damaged file
             raise JaxwirError(f"the checkpoint {folder / str(step)} is damaged ({type(error).__name__})") from error
-    return Checkpoint(step, arrays["weights"], arrays["optimizer"])
+    return Checkpoint(step, arrays["weights"], arrays["optimizer"], int(arrays.get("format", _LAST_UNMARKED)))

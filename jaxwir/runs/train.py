@@ -13,23 +13,25 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
+from jaxwir import backends
 from jaxwir.data.batches import Augment, Batch, Feed
 from jaxwir.data.dataset import Dataset
 from jaxwir.errors import JaxwirError
 from jaxwir.evaluation.inference import Frozen
 from jaxwir.io import progress
-from jaxwir.runs import checkpoint, events
-from jaxwir.runtime import devices, hosts, pure
+from jaxwir.runs import checkpoint, events, migrations
+from jaxwir.runtime import devices, hosts
 from jaxwir.runtime.pure import Blueprint, Weights
-from jaxwir.training.steps import Objective, Stage, State, Stepper
+from jaxwir.training.steps import Objective, Stage, Stepper
 
+_MOMENTS = "first", "second"
 _VALIDATIONS = 5  # at most, in one stage, and an epoch or more apart
 _CALL_S = 3.0  # the host looks at the loss about this often; each call has to get its scratch memory
 
 
 def frozen(blueprint: Blueprint, weights: Mapping[str, ArrayLike]) -> Frozen:
     model = blueprint(jax.device_get(weights))
-    pure.freeze(model.parts().values())
+    backends.convert(model, frozen=model.parts().values())
     return Frozen(model)
 
 
@@ -38,10 +40,6 @@ def _outputs(
 ) -> PyTree:
     key = jax.random.fold_in(jax.random.key(0), rows[0])
     return objective(model, key, Batch(images, jax.nn.one_hot(labels, classes), levels=levels))
-
-
-def _named(optimizer: PyTree) -> dict[str, Array]:
-    return {f"{index:05d}": leaf for index, leaf in enumerate(jax.tree.leaves(optimizer))}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,9 +62,13 @@ class Trainer:
     def is_finished(self, stage: Stage) -> bool:
         return checkpoint.latest_step(self.checkpoints / stage.name) == stage.steps(len(self.data.train))
 
+    def _load(self, stage: Stage) -> checkpoint.Checkpoint | None:
+        saved = checkpoint.load(self.checkpoints / stage.name)
+        return saved and migrations.checkpoint(saved, self.blueprint, stage)
+
     def weights(self, stage: Stage) -> Weights:
         """As a finished stage left them."""
-        saved = checkpoint.load(self.checkpoints / stage.name)
+        saved = self._load(stage)
         assert saved
         return saved.weights
 
@@ -74,7 +76,7 @@ class Trainer:
         """Start or resume one stage. Its place among the stages decides its batches and its noise."""
         if not self.is_finished(stage):
             steps = stage.steps(len(self.data.train))
-            if start := checkpoint.load(self.checkpoints / stage.name):
+            if start := self._load(stage):
                 progress.say(f"{stage.name}: resuming at step {start.step:,} of {steps:,}")
             self._run_stage(stage, index, steps, start or checkpoint.Checkpoint(0, first_weights(), {}))
 
@@ -86,11 +88,9 @@ class Trainer:
         progress.say(
             f"{stage.name}: {steps:,} steps of {batch_size} on {devices.describe(mesh)}, data {where}; compiling"
         )
-        stepper = Stepper(self.blueprint, start.weights, stage, steps, len(self.data.classes), self.augment, mesh)
-        if start.step:
-            leaves = [start.optimizer[name] for name in sorted(start.optimizer)]
-            optimizer = jax.tree.unflatten(jax.tree.structure(stepper.state.optimizer), leaves)
-            stepper.restore(stepper.state._replace(optimizer=optimizer))
+        moments = [start.optimizer.get(name, {}) for name in _MOMENTS]
+        classes = len(self.data.classes)
+        stepper = Stepper(self.blueprint, start.weights, stage, steps, classes, self.augment, mesh, moments)
         key = hosts.put(jax.random.fold_in(jax.random.key(self.seed), index), devices.replicated(mesh))
         window = feed.window(start.step)
         with ThreadPoolExecutor(1) as beside:  # much of compiling keeps only one core busy
@@ -118,10 +118,10 @@ class Trainer:
                 bar.update(taken)
                 log.add("train", scalars, step)
                 if step == pause:
-                    log.add("validation", self._validation(stage, start.weights, stepper.state, step, steps), step)
+                    log.add("validation", self._validation(stage, start.weights | stepper.weights(), step, steps), step)
                 if step == steps or is_due:
                     log.flush()
-                    self._save(stage, start.weights, stepper.state, step, finished=step == steps)
+                    self._save(stage, start.weights, stepper, step, finished=step == steps)
                     saved_at = time.monotonic()
 
     def _validate(self, stage: Stage, weights: Weights, *, first_only: bool = False) -> dict[str, np.ndarray]:
@@ -130,8 +130,8 @@ class Trainer:
         inputs = (split.images[:1], split.labels[:1]) if first_only else (split.images, split.labels)
         return model.collect(_outputs, inputs, *levels, static=static, out_of=len(split))
 
-    def _validation(self, stage: Stage, weights: Weights, state: State, step: int, steps: int) -> dict[str, float]:
-        outputs = self._validate(stage, weights | state.params | state.statistics)
+    def _validation(self, stage: Stage, weights: Weights, step: int, steps: int) -> dict[str, float]:
+        outputs = self._validate(stage, weights)
         means = {name: float(values.mean()) for name, values in outputs.items()}
         shown = (
             f"{name.replace('top1', 'top-1')} {x:.1%}" if name.endswith("top1") else f"{name} {x:.3g}"
@@ -141,13 +141,12 @@ class Trainer:
         progress.say(f"{stage.name}: step {step:,} of {steps:,}, validation {', '.join(shown)}")
         return means
 
-    def _save(self, stage: Stage, weights: Weights, state: State, step: int, *, finished: bool) -> None:
-        state = jax.device_get(state)
+    def _save(self, stage: Stage, weights: Weights, stepper: Stepper, step: int, *, finished: bool) -> None:
+        trained, optimizer = stepper.weights(), {} if finished else dict(zip(_MOMENTS, stepper.moments(), strict=True))
         # The loss is measured before the update, so it can be finite when the weights no longer are.
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((trained, optimizer))):
             raise self._diverged(stage, step)
-        weights, optimizer = weights | state.params | state.statistics, {} if finished else _named(state.optimizer)
-        checkpoint.save(self.checkpoints / stage.name, checkpoint.Checkpoint(step, weights, optimizer))
+        checkpoint.save(self.checkpoints / stage.name, checkpoint.Checkpoint(step, weights | trained, optimizer))
 
     def _diverged(self, stage: Stage, step: int) -> JaxwirError:
         last = checkpoint.latest_step(self.checkpoints / stage.name)

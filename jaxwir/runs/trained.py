@@ -18,7 +18,7 @@ from jaxwir.errors import JaxwirError, suggest
 from jaxwir.evaluation.halves import Halves, Sends, identify
 from jaxwir.evaluation.inference import Frozen
 from jaxwir.report import results
-from jaxwir.runs import checkpoint, train
+from jaxwir.runs import checkpoint, migrations, train
 from jaxwir.runs.assembler import Assembler
 from jaxwir.runs.workdir import Workdir
 from jaxwir.runtime import devices, hosts, pure
@@ -110,19 +110,25 @@ class Run(abc.ABC):
 
     def weights(self, stage: str | None = None) -> dict[str, np.ndarray]:
         """Every array by name, as it stood at the end of a stage. The default is the last stage."""
+        return self._migrated(self._saved(stage))
+
+    def _saved(self, stage: str | None = None) -> checkpoint.Checkpoint:
         names = [stage.name for stage in self._stages]
         saved = checkpoint.load(self._folder.checkpoints / (stage or names[-1]))
         if saved is None:
             raise JaxwirError(f"{self.path} has no weights of a stage {stage!r}; {suggest(str(stage), names)}")
-        return jax.device_get(saved.weights)
+        return saved._replace(optimizer={})
+
+    def _migrated(self, saved: checkpoint.Checkpoint) -> dict[str, np.ndarray]:
+        return jax.device_get(migrations.checkpoint(saved, self._outline[0], self._stages[-1]).weights)
 
     @functools.cached_property
     def _outline(self) -> tuple[pure.Blueprint, pure.Weights]:
         return pure.outline(self._assembly.builder())
 
     @functools.cached_property
-    def _last_weights(self) -> dict[str, np.ndarray]:
-        return self.weights()
+    def _last(self) -> checkpoint.Checkpoint:
+        return self._saved()
 
     def _frozen(self, weights: Mapping[str, np.ndarray]) -> Frozen:
         blueprint, shapes = self._outline
@@ -133,7 +139,7 @@ class Run(abc.ABC):
 
     @functools.cached_property
     def _model(self) -> Frozen:
-        return self._frozen(self._last_weights)
+        return self._frozen(self._migrated(self._last))
 
     def halves(self) -> Halves:
         """The model as it is indexed with, served and exported."""
@@ -141,7 +147,8 @@ class Run(abc.ABC):
 
     @functools.cached_property
     def _identity(self) -> str:
-        return identify(self.config["data"]["image_size"], self._last_weights)
+        """Of the weights as they are stored, so that no migration parts a run from its indexes and bundles."""
+        return identify(self.config["data"]["image_size"], self._last.weights)
 
     def _halves(self, sends: Sends, width: int) -> Halves:
         return Halves(self._model, self._identity, sends, self.config["data"]["image_size"], width, self.classes)

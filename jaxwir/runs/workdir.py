@@ -10,11 +10,12 @@ from jaxwir import config
 from jaxwir.errors import JaxwirError, require_format
 from jaxwir.io import progress
 from jaxwir.io.files import locked, place, write_whole
+from jaxwir.runs import migrations
 
 if TYPE_CHECKING:
     from jaxwir.data.dataset import Dataset
 
-FORMAT = 4
+FORMAT = 5
 
 # These may change between two commands on one workdir, since no weight depends on them.
 # The data is compared by its fingerprint instead, so that it can move.
@@ -59,12 +60,7 @@ class Workdir:
         except (ValueError, KeyError, TypeError):
             raise JaxwirError(f"{self.manifest} is damaged, or is not jaxwir's") from None
         require_format(self.path, version, FORMAT)
-        if version == 1:
-            manifest["config"]["system"] = "e2e"
-        if manifest["config"].get("reward", {}).get("name", "").startswith("jaxwir.reinforce:"):
-            reward = manifest["config"]["reward"]
-            reward["name"] = reward["name"].replace("jaxwir.reinforce", "jaxwir.systems.uav.rewards")
-        return manifest
+        return manifest | {"config": migrations.settings(manifest["config"], version)}
 
     def record(self, settings: config.Settings, data: "Dataset") -> None:
         """Write down what is trained on what."""

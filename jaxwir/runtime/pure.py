@@ -5,12 +5,13 @@ That dictionary is what is traced, differentiated, donated and saved.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.extend import core
 from jaxtyping import Array
 
 from jaxwir.errors import JaxwirError
@@ -27,6 +28,7 @@ class Blueprint:
     names: tuple[str, ...]
     parameters: frozenset[str]
     random_keys: frozenset[str]
+    shapes: Mapping[str, tuple[int, ...]] = dataclasses.field(compare=False)
 
     @functools.cached_property
     def _hash(self) -> int:
@@ -48,7 +50,8 @@ def split(model: nnx.Module) -> tuple[Blueprint, Weights]:
     weights = {name: jax.tree.leaves(entry)[0] for name, entry in entries}
     parameters = frozenset(name for name, entry in entries if isinstance(entry, nnx.Param))
     keys = frozenset(name for name, leaf in weights.items() if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
-    blueprint = Blueprint(graph, jax.tree.structure(state), tuple(weights), parameters, keys)
+    shapes = {name: leaf.shape for name, leaf in weights.items()}
+    blueprint = Blueprint(graph, jax.tree.structure(state), tuple(weights), parameters, keys, shapes)
     return blueprint, {name: jax.random.key_data(leaf) if name in keys else leaf for name, leaf in weights.items()}
 
 
@@ -65,12 +68,12 @@ def outline(build: Callable[[], nnx.Module]) -> tuple[Blueprint, Weights]:
     return blueprints[0], shapes
 
 
-def freeze(parts: Iterable[nnx.Module]) -> None:
-    """Put parts in inference mode for good. A part with a `freeze` method may swap in a faster form."""
-    for part in parts:
-        part.eval()
-        if hasattr(part, "freeze"):
-            part.freeze()
+def equations(jaxpr: core.Jaxpr, repeats: int = 1) -> Iterator[tuple[Any, int]]:
+    """Every operation of a traced function, with the number of times that enclosing scans run it."""
+    for equation in jaxpr.eqns:
+        yield equation, repeats
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner, repeats * equation.params.get("length", 1))
 
 
 def expect(what: str, result: Any, shape: tuple[int, ...], kind: type = jnp.floating) -> None:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from flax import nnx
 
+from jaxwir import backends
 from jaxwir.errors import JaxwirError
 from jaxwir.evaluation.halves import Halves, identify
 from jaxwir.evaluation.inference import Frozen
 from jaxwir.io import files
-from jaxwir.nn import pretrained
+from jaxwir.nn import ops, pretrained
 from jaxwir.nn.cnns import Features
 from jaxwir.nn.layers import Images
 from jaxwir.nn.resnet import Trunk
@@ -48,7 +49,7 @@ class _Pretrained(nnx.Module):
         self.trunk = trunk
 
     def device_half(self, images: Images) -> Features:
-        return self.trunk(pretrained.standardise(images))[-1].means()
+        return ops.channel_means(self.trunk(pretrained.standardise(images))[-1])
 
 
 def _pretrained(source: str) -> Halves:
@@ -58,7 +59,7 @@ def _pretrained(source: str) -> Halves:
     trunk = blueprint({name: np.zeros(shape.shape, shape.dtype) for name, shape in shapes.items()})
     pretrained.load(trunk, arrays, source)
     identity = identify(PRETRAINED_SIZE, pure.split(trunk)[1])
-    pure.freeze([trunk])
+    backends.convert(trunk, frozen=[trunk])
     return Halves(Frozen(_Pretrained(trunk)), identity, "features", PRETRAINED_SIZE, trunk.widths[-1], ())
 
 

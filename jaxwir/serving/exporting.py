@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 import jaxwir
+from jaxwir import backends
 from jaxwir.data import listing
 from jaxwir.errors import JaxwirError, blamed_on
 from jaxwir.evaluation import halves as both
 from jaxwir.evaluation.halves import Halves
 from jaxwir.experiment import open_run
 from jaxwir.io import files, packing, progress
-from jaxwir.nn import ops
 from jaxwir.runs.trained import Data, Run
 from jaxwir.serving import bundle
 from jaxwir.serving.embedders import Place
@@ -27,7 +27,7 @@ _TEST_IMAGES = 4
 def _graphs(run: Place, tensor: str) -> dict[str, bytes]:
     from jaxwir.serving import graphs
 
-    with ops.as_defined(), blamed_on("converting the model to ONNX"):
+    with backends.using("plain"), blamed_on("converting the model to ONNX"):
         halves: Halves = open_run(run, precision="float32").halves()
         model, size, about = halves.model.module(), halves.image_size, {"model": halves.identity, "sends": halves.sends}
 

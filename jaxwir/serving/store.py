@@ -50,7 +50,7 @@ class Store:
         if not file.is_file():
             raise JaxwirError(f"{self.path} is not a jaxwir index: it has no {FILE}; make one with `jaxwir index`")
         with self._blamed():
-            self._sql = sqlite3.connect(file, _BUSY_S, isolation_level=None, check_same_thread=False)
+            self._sql = sqlite3.connect(file, timeout=_BUSY_S, isolation_level=None, check_same_thread=False)
             self._sql.execute("PRAGMA foreign_keys = ON")
             application, version, tables = (
                 self._sql.execute(query).fetchone()[0]

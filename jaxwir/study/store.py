@@ -11,7 +11,7 @@ import numpy as np
 from jaxwir import config
 from jaxwir.evaluation import sweep
 from jaxwir.io.files import write_whole
-from jaxwir.runs import checkpoint, trained
+from jaxwir.runs import checkpoint, migrations, trained
 from jaxwir.runs.workdir import Workdir, require_same
 from jaxwir.study.grid import Cell, Grid
 from jaxwir.training.optimizers import Recipe
@@ -51,12 +51,16 @@ class Store:
         path, settings = self._backbone_settings(cell)
         write_whole(path, json.dumps(settings, indent=2) + "\n")
 
+    def recorded(self, cell: Cell) -> config.Settings:
+        """The fields that the cell's backbone was bound to, as they were written."""
+        return json.loads(self._backbone_settings(cell)[0].read_bytes())
+
     def require_compatible(self) -> None:
         for cell in {cell.backbone_name: cell for cell in self._grid.snr_db}.values():
             if checkpoint.latest_step(self.backbone(cell).checkpoints / "backbone"):
                 path, settings = self._backbone_settings(cell)
                 defaults = config.defaults("backbone", settings["backbone.name"])
-                stored = config.flatten({"backbone": defaults}) | json.loads(path.read_bytes())
+                stored = config.flatten({"backbone": defaults}) | migrations.backbone_fields(self.recorded(cell))
                 require_same(path.parent, stored, settings)
         for cell in self._grid.snr_db:
             if not cell.is_baseline:

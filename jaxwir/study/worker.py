@@ -116,7 +116,9 @@ class Worker:
     def _codecs(self, cells: Sequence[Cell]) -> None:
         group = Group([self._shapes.assembly(cell) for cell in cells], self._shapes.features(cells[0]))
         # Named by all that its weights depend on, so that only the same group resumes from them.
-        configs = [sorted(config.flatten(self._grid.config(cell)).items()) for cell in cells]
+        configs = [
+            sorted((config.flatten(self._grid.config(cell)) | self._store.recorded(cell)).items()) for cell in cells
+        ]
         configs = [[item for item in fields if not item[0].startswith(FREE)] for fields in configs]
         folder = Workdir(self._store.backbone(cells[0]).path / f"codecs-{digest(repr(configs).encode()):016x}")
         trainer, stage = trained.trainer(group.members[0], group.blueprint(), self._data, folder), group.stage()
@@ -155,9 +157,9 @@ class Worker:
         elif cell.codec == "jpeg":
             scores, notes = self._shared(cell).jpeg.scores(job.link, job.plan, parts.data_symbols, cell.seed)
         else:
-            saved = checkpoint.load(self._store.run(cell).checkpoints / parts.stages()[-1].name)
-            assert saved
-            scores = job.scores(train.frozen(self._blueprint(cell), saved.weights), test.images, test.labels)
+            trainer = trained.trainer(parts, self._blueprint(cell), self._data, self._store.run(cell))
+            model = train.frozen(trainer.blueprint, trainer.weights(parts.stages()[-1]))
+            scores = job.scores(model, test.images, test.labels)
         texts = np.array([str(note) for note in notes])
         measured = Measured(np.array(snr_db), scores, texts, self._shapes.device_cost(cell).macs)
         hosts.lead(lambda: self._store.write(cell, measured))

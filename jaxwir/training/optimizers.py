@@ -1,10 +1,24 @@
 """Optimisers and their learning-rate schedules."""
 
 import dataclasses
+import math
+from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
 import optax
+from flax import nnx
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
 
+from jaxwir.nn.layers import Conv
 from jaxwir.runtime.pure import Weights
+
+Moments = tuple[Any, Any]
+"""Running averages of the gradient and of its square. Only Adam changes the second."""
+
+_MOMENTUM = 0.9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,39 +35,72 @@ class Recipe:
     def steps(self, images: int) -> int:
         return max(round(self.epochs * images / self.batch_size), 1)
 
-
-def _schedule(recipe: Recipe, steps: int) -> optax.Schedule:
-    peak = recipe.learning_rate
-    if recipe.schedule == "constant":
-        return optax.constant_schedule(peak)
-    if recipe.schedule == "step":
-        return optax.piecewise_constant_schedule(peak, {steps // 2: 0.1, max(steps * 3 // 4, steps // 2 + 1): 0.1})
-    warm = max(steps // 20, 1)
-    rise, fall = optax.linear_schedule(peak / warm, peak, warm - 1), optax.linear_schedule(peak, 0, steps - warm)
-    return optax.join_schedules([rise, fall], [warm])
-
-
-def _matrix_axes(params: Weights, lead: int) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
-    """Muon takes every kernel, and Adam the rest. A kernel of odd rank is a stack of layers on its first axis."""
-    return {
-        name: optax.contrib.MuonDimensionNumbers(tuple(range(lead + (x.ndim - lead) % 2, x.ndim - 1)), x.ndim - 1)
-        if name.endswith("kernel") and x.ndim - lead > 1
-        else None
-        for name, x in params.items()
-    }
+    def rates(self, step: Int[np.ndarray, " steps"], steps: int) -> Float[np.ndarray, " steps"]:
+        """The learning rate at these steps of a stage."""
+        if self.schedule == "linear":
+            warm = max(steps // 20, 1)
+            share = np.where(step < warm, (step + 1) / warm, (steps - step) / max(steps - warm, 1))
+        else:
+            drops = [steps // 2, max(steps * 3 // 4, steps // 2 + 1)] if self.schedule == "step" else []
+            share = 0.1 ** np.searchsorted(drops, step, "right")
+        return (self.learning_rate * share).astype(np.float32)
 
 
-def build(recipe: Recipe, steps: int, params: Weights, *, stacked: bool = False) -> optax.GradientTransformation:
-    """With `stacked`, the first axis of every array counts separate models."""
-    rate, decay = _schedule(recipe, steps), recipe.weight_decay
-    if recipe.optimizer == "sgd":
-        return optax.chain(optax.add_decayed_weights(decay), optax.sgd(rate, momentum=0.9, nesterov=True))
-    if recipe.optimizer == "adam":
-        return optax.chain(optax.add_decayed_weights(decay), optax.adam(rate))
-    if recipe.optimizer == "adamw":
-        return optax.adamw(rate, weight_decay=decay)
-    # Scaled to the size of Adam's updates, so that one learning rate serves both.
-    axes = _matrix_axes(params, int(stacked))
-    return optax.contrib.muon(
-        rate, beta=0.9, weight_decay=decay, consistent_rms=0.2, muon_weight_dimension_numbers=axes
-    )
+def _kernel_axes(layer: Any, rank: int) -> tuple[int, int]:
+    """How many of a kernel's axes are its layer's inputs, and its outputs. Any before those count separate layers."""
+    if isinstance(layer, nnx.LinearGeneral):
+        return len(layer.in_features), len(layer.out_features)
+    if isinstance(layer, nnx.Conv):
+        return len(layer.kernel_size) + 1, 1
+    return 1 if isinstance(layer, nnx.Linear) else 3 if isinstance(layer, Conv) else rank - 1, 1
+
+
+def matrices(model: nnx.Module, params: Weights, *, stacked: bool = False) -> dict[str, tuple[int, int]]:
+    """The inputs and outputs of each kernel, as Muon sees it. With `stacked`, first axes count separate models."""
+    layers, found = {".".join(map(str, path)): layer for path, layer in nnx.iter_modules(model)}, {}
+    for name, x in params.items():
+        if name.endswith("kernel") and (rank := x.ndim - stacked) > 1:
+            inputs, outputs = _kernel_axes(layers.get(name.rpartition(".")[0]), rank)
+            found[name] = math.prod(x.shape[-inputs - outputs : -outputs]), math.prod(x.shape[-outputs:])
+    return found
+
+
+def orthogonalise(x: Float[Array, "layers rows columns"], dtype: DTypeLike) -> Float[Array, "layers rows columns"]:
+    """About UVᵀ for each matrix UΣVᵀ, by five of Jordan's Newton-Schulz steps X ← aX + (bA + cA²)X, with A = XXᵀ."""
+    if x.shape[1] > x.shape[2]:
+        return orthogonalise(x.mT, dtype).mT
+    x = (x / (jnp.linalg.norm(x, axis=(1, 2), keepdims=True) + 1e-8)).astype(dtype)
+
+    def step(_: int, x: Array) -> Array:
+        gram = x @ x.mT
+        return 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+
+    return lax.fori_loop(0, 5, step, x, unroll=dtype != jnp.float32).astype(jnp.float32)
+
+
+def update(
+    optimizer: str,
+    rate: Array,
+    decay: Array,
+    step: Array,
+    dtype: DTypeLike,
+    weights: Array,
+    grad: Array,
+    moments: Moments,
+) -> tuple[Array, Moments]:
+    """One step on a vector of weights, or for Muon on a stack of matrices, which it orthogonalises in `dtype`."""
+    first, second = moments
+    if optimizer in ("sgd", "adam"):
+        grad += decay * weights
+    if optimizer == "sgd":
+        change, (first,) = optax.trace(_MOMENTUM, nesterov=True).update(grad, optax.TraceState(first))  # type: ignore[misc]
+    elif weights.ndim == 3:
+        first = optax.tree.update_moment(grad, first, _MOMENTUM, 1)
+        direction = orthogonalise(optax.tree.update_moment(grad, first, _MOMENTUM, 1), dtype)
+        # Scaled to the size of Adam's updates, so that one learning rate serves both.
+        change = 0.2 * max(weights.shape[1:]) ** 0.5 * direction + decay * weights
+    else:
+        adam = optax.scale_by_adam(nesterov=optimizer == "muon")
+        change, (_, first, second) = adam.update(grad, optax.ScaleByAdamState(step, first, second))  # type: ignore[misc]
+        change += decay * weights if optimizer == "adamw" else 0
+    return weights - rate * change, (first, second)

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from jaxwir.channels import Link
 from jaxwir.config import plugins, snr
 from jaxwir.errors import JaxwirError, blamed_on
-from jaxwir.nn import ops
 from jaxwir.nn.layers import Standardise
 from jaxwir.runs.assembler import PROBE_BATCH, Assembler
 from jaxwir.runtime import pure
@@ -72,7 +71,7 @@ class Assembly(Assembler):
         return backbone.front(jnp.zeros((PROBE_BATCH, side, side, 3)), cut)
 
     def feature_shape(self, cut: int) -> tuple[int, ...]:
-        return ops.shapes_of(lambda: self.features(self.backbone(nnx.Rngs(0)), cut)).shape[1:]
+        return jax.eval_shape(lambda: self.features(self.backbone(nnx.Rngs(0)), cut)).shape[1:]
 
     def check_backbone(self) -> tuple[int, ...]:
         """The shape of one image's features at the cut, once both halves have been tried."""
@@ -85,7 +84,7 @@ class Assembly(Assembler):
             return features
 
         with blamed_on(name):
-            return ops.shapes_of(probe).shape[1:]
+            return jax.eval_shape(probe).shape[1:]
 
     def check_codec(self, shape: tuple[int, ...]) -> None:
         name = self._title("codec")
@@ -97,7 +96,7 @@ class Assembly(Assembler):
             pure.expect(f"the decoder of {name}", decoder(values), features.shape)
 
         with blamed_on(name):
-            ops.shapes_of(probe)
+            jax.eval_shape(probe)
 
     def check(self) -> None:
         link(self.settings["channel"])

@@ -12,8 +12,8 @@ from jaxtyping import Array, Int, Key
 from jaxwir import channels
 from jaxwir.channels import Link, Symbols, Values
 from jaxwir.data.batches import Batch
-from jaxwir.nn.backbones import Backbone, Logits
-from jaxwir.nn.layers import Images, Standardise
+from jaxwir.nn.backbones import Backbone
+from jaxwir.nn.layers import Images, Logits, Standardise
 from jaxwir.training.optimizers import Recipe
 from jaxwir.training.steps import Stage, cross_entropy
 

@@ -1,16 +1,15 @@
 """What each cut costs the device and the server, counted from shapes."""
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 from flax import nnx
 
 from jaxwir.config import Settings
 from jaxwir.evaluation import cost
 from jaxwir.evaluation.cost import Cost
-from jaxwir.nn import ops
+from jaxwir.nn.backbones import Chain
 from jaxwir.runtime import pure
 from jaxwir.systems.e2e import assembly
 
@@ -28,40 +27,45 @@ class CutCost(NamedTuple):
     server_parameters: int
 
 
-def _tracer(build: Callable[[], nnx.Module]) -> Callable[[Callable, Shape], Cost]:
+def _tracer(build: Callable[[], nnx.Module]) -> Callable[[Callable, Shape], tuple[Shape, Cost]]:
     def for_inference() -> nnx.Module:
         model = build()
         model.eval()
         return model
 
     outline = pure.outline(for_inference)
-    return lambda function, shape: cost.trace(function, *outline, jax.ShapeDtypeStruct((1, *shape), jnp.float32))
+    return lambda function, shape: cost.trace(function, *outline, shape)
+
+
+def _layer_costs(build: Callable[[], Chain], shape: Shape) -> Iterator[tuple[Shape, Cost]]:
+    """The output shape and the cost of the stem, each unit and the head."""
+    blueprint, shapes = pure.outline(build)
+    (chain := blueprint(shapes)).eval()
+    for layer in (chain.stem, *chain.units, chain.head):
+        shape, own = cost.trace(operator.call, *pure.split(nnx.Sequential(layer)), shape)
+        yield shape, own
 
 
 def backbone_costs(parts: assembly.Assembly, cuts: Sequence[int] | None = None) -> list[tuple[Shape, Cost, Cost]]:
-    """The features' shape and the two halves' costs, by default at every cut.
-
-    They come from a backbone's own list of its layers if it has one, and else from tracing it.
-    """
-    side, backbone = parts.settings["data"]["image_size"], nnx.eval_shape(lambda: parts.backbone(nnx.Rngs(0)))
+    """The features' shape and the two halves' costs, by default at every cut."""
+    side, build = parts.settings["data"]["image_size"], lambda: parts.backbone(nnx.Rngs(0))
+    backbone = nnx.eval_shape(build)
     cuts, found = cuts or range(1, backbone.depth + 1), []
     parts.require_cut(backbone, max(cuts))
-    if hasattr(backbone, "costs"):
-        shapes, costs = zip(*backbone.costs(side), strict=True)
+    if (type(backbone).front, type(backbone).back) == (Chain.front, Chain.back):  # each layer is traced only once
+        shapes, costs = zip(*_layer_costs(build, (side, side, 3)), strict=True)
         return [(shapes[cut], cost.total(costs[: cut + 1]), cost.total(costs[cut + 1 :])) for cut in cuts]
-    with ops.as_defined():
-        trace = _tracer(lambda: parts.backbone(nnx.Rngs(0)))
-        for cut in cuts:
-            shape = parts.feature_shape(cut)
-            front = trace(lambda model, x, cut=cut: model.front(x, cut), (side, side, 3))
-            found.append((shape, front, trace(lambda model, x, cut=cut: model.back(x, cut), shape)))
+    trace = _tracer(build)
+    for cut in cuts:
+        shape, front = trace(lambda model, x, cut=cut: model.front(x, cut), (side, side, 3))
+        found.append((shape, front, trace(lambda model, x, cut=cut: model.back(x, cut), shape)[1]))
     return found
 
 
 def codec_costs(parts: assembly.Assembly, shape: Shape) -> tuple[Cost, Cost]:
-    with ops.as_defined():
-        trace = _tracer(lambda: nnx.List(parts.codec(shape, nnx.Rngs(0))))
-        return trace(lambda pair, x: pair[0](x), shape), trace(lambda pair, x: pair[1](x), (2 * parts.data_symbols,))
+    trace = _tracer(lambda: nnx.List(parts.codec(shape, nnx.Rngs(0))))
+    values, encoder = trace(lambda pair, x: pair[0](x), shape)
+    return encoder, trace(lambda pair, x: pair[1](x), values)[1]
 
 
 def at_every_cut(settings: Settings, classes: int) -> list[CutCost]:

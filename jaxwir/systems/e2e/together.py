@@ -11,11 +11,11 @@ from flax import nnx
 from jaxtyping import Array, Key
 
 from jaxwir import channels
+from jaxwir.backends import relaid
 from jaxwir.channels import Link
 from jaxwir.config import snr
 from jaxwir.data.batches import Batch
 from jaxwir.nn.layers import Standardise
-from jaxwir.nn.relayout import relaid
 from jaxwir.runtime import pure
 from jaxwir.runtime.pure import Weights
 from jaxwir.systems.e2e import model as e2e

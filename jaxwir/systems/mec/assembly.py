@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from numpy.typing import ArrayLike
 
 from jaxwir.errors import JaxwirError, blamed_on
-from jaxwir.nn import ops
 from jaxwir.nn.layers import Standardise
 from jaxwir.runs.assembler import PROBE_BATCH, Assembler
 from jaxwir.runtime import pure
@@ -36,7 +36,7 @@ class Assembly(Assembler):
             pure.expect(what, features, (PROBE_BATCH, self.settings["features"]))
 
         with blamed_on(what):
-            ops.shapes_of(probe)
+            jax.eval_shape(probe)
 
     def builder(self, mean: ArrayLike = (0, 0, 0), std: ArrayLike = (1, 1, 1)) -> Callable[[], Retriever]:
         def build() -> Retriever:

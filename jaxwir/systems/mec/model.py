@@ -9,9 +9,8 @@ from flax import nnx
 from jaxtyping import Array, Key
 
 from jaxwir.data.batches import Batch
-from jaxwir.nn.backbones import Logits
 from jaxwir.nn.cnns import Features
-from jaxwir.nn.layers import Images, Standardise
+from jaxwir.nn.layers import Images, Logits, Standardise
 from jaxwir.training.steps import cross_entropy
 
 

@@ -10,7 +10,7 @@ from flax import nnx
 from jaxwir.config import plugins
 from jaxwir.data.dataset import Dataset
 from jaxwir.errors import JaxwirError, blamed_on
-from jaxwir.nn import ops, pretrained, sensing
+from jaxwir.nn import pretrained, sensing
 from jaxwir.nn.policy import Policy
 from jaxwir.nn.pretrained import standardise
 from jaxwir.nn.resnet import ResNet
@@ -86,7 +86,7 @@ class Assembly(Assembler):
                 ones = jnp.ones((PROBE_BATCH, 1, 2))
                 pure.expect(reward, objective.reward(ones, ones, **dict(objective.reward_options)), ones.shape)
 
-        ops.shapes_of(probe)
+        jax.eval_shape(probe)
 
     def first_weights(self, data: Dataset) -> pure.Weights:
         """Random or pretrained networks, and sampling kernels pre-trained on an even sample of the training images."""

@@ -14,8 +14,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from jaxwir.nn import ops
-from jaxwir.nn.feature_maps import Window
+from jaxwir.backends.cpu import ops
+from jaxwir.backends.cpu.planar.kernels import Window
+from jaxwir.nn.ops import Maps
 
 Phases = Shaped[Array, "channels 2 2 tiles"]
 Rows = Float[Array, "*blocks channels pixels"]
@@ -111,12 +112,12 @@ def _transposes(grid: Grid, channels: int) -> tuple[Callable[[Array], Rows], Cal
     )
 
 
-def split(x: ops.Maps) -> tuple[Rows, Grid]:
+def split(x: Maps) -> tuple[Rows, Grid]:
     grid = Grid.around(*x.shape[:3])
     return ops.linear(*_transposes(grid, x.shape[-1]), x), grid
 
 
-def merge(x: Rows, grid: Grid) -> ops.Maps:
+def merge(x: Rows, grid: Grid) -> Maps:
     return ops.linear(*_transposes(grid, len(x))[::-1], x)
 
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxwir.nn import ops
-from jaxwir.nn.planar.phases import Rows
+from jaxwir.backends.cpu import ops
+from jaxwir.backends.cpu.planar.phases import Rows
 
 Groups = Float[Array, "*blocks channels groups"]  # a value for each image of a block, or one for all of it
 

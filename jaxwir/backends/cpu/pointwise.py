@@ -14,10 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from jaxwir.nn import layouts, ops
-from jaxwir.nn.blocks import blockwise
-from jaxwir.nn.feature_maps import FeatureMaps
-from jaxwir.nn.planar.maps import Planar
+from jaxwir.backends.cpu import layouts, ops
+from jaxwir.backends.cpu.blocks import blockwise
+from jaxwir.backends.cpu.planar.maps import Planar
 
 Equation = Any  # a `JaxprEqn`, whose variables here are all arrays
 
@@ -51,7 +50,7 @@ class Pending:
         return self.equation.outvars[0].aval.dtype
 
 
-Value = Array | FeatureMaps | Pending
+Value = Array | Planar | Pending
 
 
 def _walk(value: Value, seen: set[int]) -> Iterator[Value]:

@@ -1,6 +1,6 @@
 """Control of memory traffic, which bounds these networks more than arithmetic does.
 
-XLA writes most intermediates to memory. On a CPU those of a whole batch overflow the cache, so
+XLA writes most intermediates to memory. Those of a whole batch overflow the cache, so
 `blockwise` runs a few images at a time. `keep` names the few arrays that a backward pass stores.
 """
 
@@ -16,9 +16,8 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, PyTree
 
-from jaxwir.nn import ops
-from jaxwir.nn.feature_maps import AnyMaps, FeatureMaps
-from jaxwir.nn.planar.maps import Planar
+from jaxwir.backends.cpu import ops
+from jaxwir.backends.cpu.planar.maps import AnyMaps, Planar
 
 BLOCK_PIXELS = 1024
 
@@ -51,7 +50,7 @@ def _each(tree: PyTree, if_planar: Callable, if_array: Callable) -> PyTree:
 
 def shares(per_image: tuple) -> tuple[tuple[str, ...], int]:
     """The mesh's axes that the batch is spread over, and the images in a block."""
-    shapes = [x.shape for x in jax.tree.leaves(per_image, lambda x: isinstance(x, FeatureMaps))]
+    shapes = [x.shape for x in jax.tree.leaves(per_image, lambda x: isinstance(x, Planar))]
     images, pixels = shapes[0][0], max(shape[1] * shape[2] for shape in shapes if len(shape) == 4)
     mesh = jax.sharding.get_abstract_mesh()
     axes = mesh.axis_names if mesh.size > 1 and images % mesh.size == 0 else ()
@@ -115,9 +114,6 @@ _blockwise.defvjp(_forward, _backward)
 
 
 def _run(work: Work, weights: PyTree, per_image: tuple, measures: bool, hands_on: bool) -> tuple:
-    if not ops.on_cpu():
-        result = work(weights, *per_image)
-        return (kept := keep(result), kept.power_sums(), per_image[0]) if measures else (result,)
     axes, size = shares(per_image)
     blocks = _each(per_image, lambda x: x.in_blocks_of(size), lambda x: x.reshape(-1, size, *x.shape[1:]))
     results = _blockwise(_Job(work, axes, measures, hands_on), weights, blocks)
@@ -128,14 +124,13 @@ def blockwise(work: Work, weights: PyTree, maps: AnyMaps, *per_image: PyTree) ->
     """`work(weights, maps, *per_image)`, for work in which no image affects another's result.
 
     `work` must get every traced value through its arguments. The first axes of its results that are not
-    `FeatureMaps` are joined. The backward pass runs it again, less whatever the gradient does not need.
-    Accelerators take the batch whole.
+    `Planar` are joined. The backward pass runs it again, less whatever the gradient does not need.
     """
     return _run(work, weights, (maps, *per_image), False, False)[0]
 
 
-def measured(work: Work, weights: PyTree, maps: AnyMaps, *, hands_on: bool = False) -> tuple[FeatureMaps, Array, Any]:
-    """`blockwise` for work that gives `FeatureMaps`, which are kept. Also their `power_sums`, found in the same pass.
+def measured(work: Work, weights: PyTree, maps: AnyMaps, *, hands_on: bool = False) -> tuple[Planar, Array, Any]:
+    """`blockwise` for work that gives `Planar`, which are kept. Also their `power_sums`, found in the same pass.
 
     With `hands_on`, the third result is `maps`. Later work that reads it there has its gradient added in this pass too.
     """
@@ -143,7 +138,8 @@ def measured(work: Work, weights: PyTree, maps: AnyMaps, *, hands_on: bool = Fal
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _scan(body: Work, carry: PyTree, each: PyTree) -> tuple[PyTree, PyTree]:
+def scan(body: Work, carry: PyTree, each: PyTree) -> tuple[PyTree, PyTree]:
+    """`lax.scan`, with no gradient through the stacked results. It carries bfloat16 as bits, in both passes."""
     return _scan_bits(body, carry, each)
 
 
@@ -167,9 +163,4 @@ def _scan_backward(_body: Work, pull_backs: PyTree, grads: PyTree) -> tuple[PyTr
     return _scan_bits(lambda grad, pull_back: pull_back(grad), grads[0], pull_backs, reverse=True)
 
 
-_scan.defvjp(_scan_forward, _scan_backward)
-
-
-def scan(body: Work, carry: PyTree, each: PyTree) -> tuple[PyTree, PyTree]:
-    """`lax.scan`, with no gradient through the stacked results. A CPU carries bfloat16 as bits, in both passes."""
-    return _scan(body, carry, each) if ops.on_cpu() else lax.scan(body, carry, each)
+scan.defvjp(_scan_forward, _scan_backward)

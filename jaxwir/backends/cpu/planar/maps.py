@@ -8,6 +8,7 @@ convolution's three products needs a transpose. Convolutions, pooling and `array
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -16,11 +17,12 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jaxwir.nn import ops
-from jaxwir.nn.feature_maps import FeatureMaps, Kernel, Window, pooled_counts
-from jaxwir.nn.planar import conv as products
-from jaxwir.nn.planar import depthwise, phases, reductions
-from jaxwir.nn.planar.phases import ACROSS, DOWN, Grid, Phases, Rows
+from jaxwir.backends.cpu import ops
+from jaxwir.backends.cpu.planar import conv as products
+from jaxwir.backends.cpu.planar import depthwise, phases, reductions
+from jaxwir.backends.cpu.planar.kernels import Kernel, Window
+from jaxwir.backends.cpu.planar.phases import ACROSS, DOWN, Grid, Phases, Rows
+from jaxwir.nn.ops import Maps, pooled_counts, resized
 
 _MOST_SLICES = 16
 
@@ -50,14 +52,12 @@ def _moved(x: Array, source: int, destination: int) -> Array:
 
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["data"], meta_fields=["grid"])
 @dataclasses.dataclass(frozen=True)
-class Planar(FeatureMaps):
+class Planar:
     data: Float[Array, "*blocks channels pixels"]
     grid: Grid
 
-    pack = staticmethod(products.pack)
-
     @classmethod
-    def of(cls, x: ops.Maps) -> Self:
+    def of(cls, x: Maps) -> Self:
         """As one block."""
         return cls(*phases.split(x))
 
@@ -66,7 +66,7 @@ class Planar(FeatureMaps):
         *blocks, channels, _ = self.data.shape
         return math.prod(blocks) * self.grid.images, self.grid.height, self.grid.width, channels
 
-    def array(self) -> ops.Maps:
+    def array(self) -> Maps:
         return phases.merge(self.data, self.grid)
 
     def in_blocks_of(self, images: int) -> Self:
@@ -81,6 +81,7 @@ class Planar(FeatureMaps):
         return ops.cast(self.data, jnp.float32)
 
     def inside(self) -> Self:
+        """With zeros wherever the layout holds a value that belongs to no pixel."""
         return self.map(self.grid.masked)
 
     def _grouped(self, values: Any) -> Float[Array, "*blocks channels groups"]:
@@ -90,6 +91,7 @@ class Planar(FeatureMaps):
         return jnp.broadcast_to(values, (*blocks, channels))[..., None]
 
     def __add__(self, other: Any) -> Self:
+        """Add like maps, a value for each channel, or one for each image and channel."""
         if isinstance(other, Planar):
             return type(self)(self._exact() + other.in_blocks_of(self.grid.images)._exact(), self.grid)
         return type(self)(reductions.shifted(self._exact(), self._grouped(other)), self.grid)
@@ -98,11 +100,13 @@ class Planar(FeatureMaps):
         return type(self)(reductions.scaled(self.data, self._grouped(scale)), self.grid)
 
     def sums(self, *, per_image: bool, times: Self | None = None) -> Array:
+        """Of each channel over the pixels, in float32, after multiplying by like maps if there are any."""
         factors = [x.inside().data for x in (self, times) if x]
         sums = reductions.summed(self.grid.images if per_image else 1, *factors).mT.reshape(-1, self.shape[-1])
         return sums if per_image else sums.sum(0)
 
     def gram(self, dtype: DTypeLike) -> Array:
+        """Σ xxᵀ over all pixels of all images."""
         return _gram(self.inside().data, dtype)
 
     def _phases(self) -> Phases:
@@ -129,24 +133,54 @@ class Planar(FeatureMaps):
         return self._sampled(reductions.largest(self._exact()), self.grid.height // 2, self.grid.width // 2)
 
     def rectified_pool(self) -> Self:
+        """A ReLU, and centred 3x3 max pooling at stride 2."""
         x = self._phases()
         for axis in (ACROSS, DOWN):
             reads = (self.grid.read(x, axis, offset) for offset in (-1, 0, 1))
             x = jnp.expand_dims(ops.written(functools.reduce(jnp.maximum, reads)), axis)
         return self._sampled(x, -(-self.grid.height // 2), -(-self.grid.width // 2)).relu()
 
-    def halve(self) -> Self:
+    def average_pool(self) -> Self:
         counts = pooled_counts(self.grid.height, self.grid.width)
         sums = self._sampled(reductions.total(self.inside().data), *counts.shape)
         _, row, column = sums.grid.places() * sums.grid.inside()
         return sums.map(lambda x: x * (1 / counts[row, column]))
 
     def with_channels(self, channels: int) -> Self:
+        """Append zero channels, or drop the last ones."""
         return (
             self
             if channels == self.shape[-1]
-            else self.astype(jnp.float32).map(lambda x: ops.resized(x, channels, -2)).astype(self.dtype)
+            else self.astype(jnp.float32).map(lambda x: resized(x, channels, -2)).astype(self.dtype)
         )
 
-    def after_conv(self, dtype: DTypeLike) -> Self:
-        return self
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        return type(self)(function(self.data), self.grid)
+
+    @property
+    def dtype(self) -> DTypeLike:
+        return self.data.dtype
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.shape[:3])
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        return self.map(lambda x: ops.cast(x, dtype))
+
+    def relu(self) -> Self:
+        return self.map(jax.nn.relu)
+
+    def means(self) -> Float[Array, "batch channels"]:
+        return self.sums(per_image=True) / (self.grid.height * self.grid.width)
+
+    def power_sums(self) -> Float[Array, "1 2 channels"]:
+        """Σx and Σx² over all pixels of all images."""
+        return jnp.stack([self.sums(per_image=False, times=times) for times in (None, self)])[None]
+
+    def with_power_gradient(self, x: Self, grad: Float[Array, "2 channels"]) -> Self:
+        """This gradient of x, plus what x gets through its `power_sums`."""
+        return ((x * (2 * grad[1]) + grad[0]).inside() + self).astype(self.dtype)
+
+
+AnyMaps = Maps | Planar

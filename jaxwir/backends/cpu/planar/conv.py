@@ -12,10 +12,10 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jaxwir.nn import ops
-from jaxwir.nn.feature_maps import Kernel, Window
-from jaxwir.nn.planar import winograd
-from jaxwir.nn.planar.phases import Grid, Phases, Rows, summed_taps, taps
+from jaxwir.backends.cpu import ops
+from jaxwir.backends.cpu.planar import winograd
+from jaxwir.backends.cpu.planar.kernels import Kernel, Window
+from jaxwir.backends.cpu.planar.phases import Grid, Phases, Rows, summed_taps, taps
 
 # Below this many channels, in or out, Winograd's transforms and its 16 small products cost more than they save.
 _WINOGRAD_MIN_CHANNELS = 20

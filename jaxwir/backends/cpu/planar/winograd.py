@@ -12,8 +12,8 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jaxwir.nn import ops
-from jaxwir.nn.planar.phases import ACROSS, DOWN, Grid, Phases
+from jaxwir.backends.cpu import ops
+from jaxwir.backends.cpu.planar.phases import ACROSS, DOWN, Grid, Phases
 
 Tiles = Float[Array, "16 channels tiles"]
 

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxwir.nn import ops
-from jaxwir.nn.feature_maps import Window
-from jaxwir.nn.planar import reductions
-from jaxwir.nn.planar.phases import ACROSS, DOWN, Grid, Phases, Rows, taps
+from jaxwir.backends.cpu import ops
+from jaxwir.backends.cpu.planar import reductions
+from jaxwir.backends.cpu.planar.kernels import Window
+from jaxwir.backends.cpu.planar.phases import ACROSS, DOWN, Grid, Phases, Rows, taps
+from jaxwir.nn.ops import resized
 
 Filters = Float[Array, "size size channels"]
 
@@ -34,7 +35,7 @@ def _backward(grid: Grid, window: Window, saved: tuple[Filters, Phases], grad: R
     if window.stride % 2:
         kernel_grad = jnp.stack([reductions.summed(1, tap, grad) for tap in read])
     else:
-        kernel_grad, grad = ops.written(read * grad).sum(-1), ops.written(ops.resized(grad, 4 * grid.tiles))
+        kernel_grad, grad = ops.written(read * grad).sum(-1), ops.written(resized(grad, 4 * grid.tiles))
     x_grad = conv(grid, window.mirrored(), kernel[::-1, ::-1], grad.reshape(x.shape))
     return kernel_grad.reshape(kernel.shape), ops.written(x_grad).reshape(x.shape)
 

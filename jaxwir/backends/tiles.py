@@ -10,19 +10,12 @@ from jaxtyping import Array, Bool, PyTree
 
 from jaxwir.nn import ops
 
-_CPU_PIXELS = 1024  # in one round of the loop, so that its maps stay in the cache
-_ACCELERATOR_ROUNDS = 16  # if every tile is in use
-
 Work = Callable[..., PyTree]
 """`work(source, *aligned)`: the source has a halo around the area that the other maps, and the results, cover."""
 
 
-def _with_halo(source: ops.Maps, halo: int) -> ops.Maps:
-    return jnp.pad(source, ((0, 0), (halo, halo), (halo, halo), (0, 0)))
-
-
 def everywhere(work: Work, halo: int, source: ops.Maps, *aligned: ops.Maps) -> PyTree:
-    return work(_with_halo(source, halo), *aligned)
+    return work(ops.surrounded(source, halo), *aligned)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,15 +25,15 @@ class InUse:
     grid: int
     order: Array  # every tile's number, with those in use first
     count: Array
+    size: int  # tiles in one round of the loop
 
     @classmethod
-    def of(cls, used: Bool[Array, "batch grid grid"]) -> "InUse":
-        return cls(used.shape[1], jnp.argsort(~used.ravel()), used.sum())
+    def of(cls, used: Bool[Array, "batch grid grid"], size: int) -> "InUse":
+        return cls(used.shape[1], jnp.argsort(~used.ravel()), used.sum(), min(max(size, 1), used.size))
 
     def __call__(self, work: Work, halo: int, source: ops.Maps, *aligned: ops.Maps) -> PyTree:
         grid, total, side = self.grid, len(self.order), source.shape[1] // self.grid
-        size = min(max(_CPU_PIXELS // side**2 if ops.on_cpu() else -(-total // _ACCELERATOR_ROUNDS), 1), total)
-        padded = _with_halo(source, halo)
+        size, padded = self.size, ops.surrounded(source, halo)
 
         def cut(maps: ops.Maps, halo: int, tile: Array) -> Array:
             step = (maps.shape[1] - 2 * halo) // grid
@@ -50,7 +43,7 @@ class InUse:
 
         def on(tiles: Array) -> PyTree:
             patches = jax.vmap(lambda tile: (cut(padded, halo, tile), *(cut(maps, 0, tile) for maps in aligned)))(tiles)
-            return work(*map(ops.written, patches))
+            return work(*patches)
 
         def one_round(index: Array, results: PyTree) -> PyTree:
             tiles = lax.dynamic_slice_in_dim(self.order, index * size, size)  # the last may overlap the one before

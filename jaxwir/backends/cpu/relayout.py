@@ -15,14 +15,18 @@ from flax import nnx
 from jax import lax
 from jax.extend import core
 
-from jaxwir.evaluation import cost
-from jaxwir.nn import layouts, ops, pointwise
-from jaxwir.nn.feature_maps import Window
-from jaxwir.nn.planar.maps import Planar
-from jaxwir.nn.pointwise import Equation, Value
+from jaxwir.backends.cpu import layouts, pointwise
+from jaxwir.backends.cpu.planar.kernels import Window
+from jaxwir.backends.cpu.planar.maps import Planar
+from jaxwir.backends.cpu.pointwise import Equation, Value
+from jaxwir.runtime import pure
 
 _NHWC = lax.conv_dimension_numbers((1,) * 4, (1,) * 4, ("NHWC", "HWIO", "NHWC"))
 _SQUARES = 1, 2, 2, 1
+
+
+class FlaxConv(nnx.Conv):
+    """Flax's own layer, unchanged. It marks a model for `relaid`."""
 
 
 def _window(equation: Equation) -> Window | None:
@@ -46,10 +50,9 @@ def _conv(equation: Equation, x: Value, kernel: Value) -> Value | None:
         if kernel.shape[2:] != (1, groups):
             return None
         return pointwise.read(lambda kernel, x: x.depthwise(kernel, window).astype(result), kernel[:, :, 0], x)
-    options: dict[str, Any] = {"stride": window.stride, "padding": window.padding}
     if not (pointwise.sources(x) or layouts.repays_layout(kernel, window.stride)):
-        return layouts.conv(pointwise.array(x), kernel, dtype, result, **options)
-    packed = layouts.pack(kernel, dtype, pixels=math.prod(x.shape[:3]), **options)
+        return layouts.conv(pointwise.array(x), kernel, dtype, window.stride, window.padding, result)
+    packed = layouts.pack(kernel, dtype, math.prod(x.shape[:3]), window.stride, window.padding)
     return pointwise.read(lambda kernel, x: x.conv(kernel).astype(result), packed, x)
 
 
@@ -75,12 +78,12 @@ _RULES: dict[str, Callable[..., Value | None]] = {
     "conv_general_dilated": _conv,
     "reduce_sum": _sum,
     "reduce_window_max": functools.partial(_pool, Planar.max_pool),
-    "reduce_window_sum": functools.partial(_pool, lambda x: x.halve() * 4.0),
+    "reduce_window_sum": functools.partial(_pool, lambda x: x.average_pool() * 4.0),
 }
 
 
 def _convolves(equation: Equation) -> bool:
-    inner = (each for jaxpr in core.jaxprs_in_params(equation.params) for each, _ in cost.equations(jaxpr))
+    inner = (each for jaxpr in core.jaxprs_in_params(equation.params) for each, _ in pure.equations(jaxpr))
     return any(each.primitive is lax.conv_general_dilated_p for each in inner)
 
 
@@ -126,5 +129,5 @@ def relaid(function: Callable, model: nnx.Module) -> Callable:
         results = _on_arrays(closed.jaxpr, closed.consts, *jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
-    has_convs = any(isinstance(layer, nnx.Conv) for _, layer in nnx.iter_modules(model))
-    return call if has_convs and ops.on_cpu() else function  # jaxwir's own networks need no second trace
+    has_convs = any(isinstance(layer, FlaxConv) for _, layer in nnx.iter_modules(model))
+    return call if has_convs else function  # jaxwir's own networks need no second trace

@@ -1,0 +1,1 @@
+"""Forms for CPUs: a few images at a time in the cache, with convolutions as matrix products."""

@@ -1,0 +1,1 @@
+"""The layout of feature maps on a CPU, and their convolutions and reductions in it."""

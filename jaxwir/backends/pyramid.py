@@ -1,0 +1,104 @@
+"""The algebra that both backends' forms of SE-PyramidNet share.
+
+A unit's wide maps, of 4D channels, dominate its memory traffic, so no norm is applied to them by itself. Widths
+are padded with zeros, so that neighbouring units share their compiled code and products are aligned.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxwir.backends.folding import Affine, Moments, fixed, learned, padded, round_up
+from jaxwir.nn.pyramid import PyramidUnit
+from jaxwir.nn.units import EXPANSION
+
+
+class Gate(NamedTuple):
+    """Squeeze and excitation: from pooled maps, one factor in (0, 1) for each image and channel."""
+
+    squeeze: Array
+    squeeze_bias: Array
+    excite: Array
+    excite_bias: Array
+
+    def __call__(self, pooled: Float[Array, "batch k"]) -> Float[Array, "batch n"]:
+        return jax.nn.sigmoid(jax.nn.relu(pooled @ self.squeeze + self.squeeze_bias) @ self.excite + self.excite_bias)
+
+
+class Padded(NamedTuple):
+    """One unit's weights. Every channel of padding stays zero, since its norm's scale and shift are zero."""
+
+    norms: tuple[Affine, ...]
+    reduce: Float[Array, "inputs width"]
+    spatial: Float[Array, "3 3 width width"]
+    expand: Float[Array, "width outputs"]
+    gate: Gate | None
+
+
+def width_of(unit: PyramidUnit) -> int:
+    return unit.spatial.kernel.shape[-1]
+
+
+def norms_of(unit: PyramidUnit) -> tuple:
+    return unit.norm1, unit.norm2, unit.norm3, unit.norm4
+
+
+def training_width(unit: PyramidUnit) -> int:
+    """Wide units can afford twice the padding, which halves the number of shapes to compile."""
+    return round_up(width_of(unit), 8 if width_of(unit) <= 64 else 16)
+
+
+def pad(unit: PyramidUnit, inputs: int, width: int, *, frozen: bool = False) -> Padded:
+    """The norms are what they do at inference if `frozen`, and otherwise their learned scale and shift."""
+    outputs, hidden, gate = EXPANSION * width, round_up(width // 4, 8), None
+    norms = zip(map(fixed if frozen else learned, norms_of(unit)), (inputs, width, width, outputs), strict=True)
+    if unit.gate is not None:
+        layers = (unit.gate.squeeze, outputs, hidden), (unit.gate.excite, hidden, outputs)
+        gate = Gate(*(x for at, a, b in layers for x in (padded(at.kernel[...], a, b), padded(at.bias[...], b))))  # type: ignore[index]
+    return Padded(
+        tuple(Affine(padded(scale, size), padded(shift, size)) for (scale, shift), size in norms),
+        padded(unit.reduce.kernel[...].reshape(-1, width_of(unit)), inputs, width),
+        padded(unit.spatial.kernel[...], width, width),
+        padded(unit.expand.kernel[...].reshape(width_of(unit), -1), width, outputs),
+        gate,
+    )
+
+
+def branch_affine(unit: Padded, pooled: Float[Array, "batch width"], gram: Array) -> tuple[Affine, Moments]:
+    """What the last norm and the gate do to each image's hW in training, and that norm's moments.
+
+    Both follow from the narrow maps h, through their `pooled` means and `gram` = E[hᵀh]: hW has the mean E[h]W and
+    the variance diag(Wᵀ Cov[h] W).
+    """
+    mean, width = pooled.mean(0), len(gram)
+    rows = jnp.concatenate([gram - jnp.outer(mean, mean), pooled, mean[None]])
+    spread, pooled, mean = jnp.split(jnp.matmul(rows, unit.expand, precision="highest"), [width, len(rows) - 1])
+    moments = mean[0], jnp.maximum((spread * unit.expand).sum(0), 0)
+    norm = unit.norms[3].normalising(*moments)
+    factor = unit.gate(norm(pooled)) if unit.gate else jnp.ones_like(pooled)
+    return Affine(factor * norm.scale, factor * norm.shift), moments
+
+
+def record(unit: PyramidUnit, moments: tuple[Moments, ...], pixels_in: int, pixels_out: int) -> None:
+    """Update the running statistics of the unit's four norms."""
+    for norm, own, count in zip(norms_of(unit), moments, (pixels_in, pixels_in, pixels_out, pixels_out), strict=True):
+        norm.update(*(x[: len(norm.mean)] for x in own), count)
+
+
+class Folded(NamedTuple):
+    """One unit at inference: three convolutions with all four norms folded in, and a gate on the narrow maps."""
+
+    kernels: tuple
+    biases: tuple
+    gate: Gate | None
+
+
+def fold(unit: PyramidUnit, inputs: int, width: int) -> Folded:
+    (norm1, norm2, norm3, norm4), reduce, spatial, expand, gate = pad(unit, inputs, width, frozen=True)
+    reduce, expand = reduce * norm2.scale, expand * norm4.scale
+    if gate:  # pooling commutes with the last convolution
+        gate = gate._replace(squeeze=expand @ gate.squeeze, squeeze_bias=norm4.shift @ gate.squeeze + gate.squeeze_bias)
+    kernels = (norm1.scale[:, None] * reduce)[None, None], spatial * norm3.scale, expand[None, None]
+    return Folded(kernels, (norm1.shift @ reduce + norm2.shift, norm3.shift, norm4.shift), gate)
