@@ -4,6 +4,7 @@ A unit's wide maps, of 4D channels, dominate its memory traffic, so no norm is a
 are padded with zeros, so that neighbouring units share their compiled code and products are aligned.
 """
 
+import os
 from typing import NamedTuple
 
 import jax
@@ -15,6 +16,10 @@ from jaxwir.nn.pyramid import PyramidUnit
 from jaxwir.nn.units import EXPANSION
 
 
+def _dot(a, b):
+    return (a[:, :, None] * b).sum(1) if os.environ.get("RED") else a @ b
+
+
 class Gate(NamedTuple):
     """Squeeze and excitation: from pooled maps, one factor in (0, 1) for each image and channel."""
 
@@ -24,7 +29,9 @@ class Gate(NamedTuple):
     excite_bias: Array
 
     def __call__(self, pooled: Float[Array, "batch k"]) -> Float[Array, "batch n"]:
-        return jax.nn.sigmoid(jax.nn.relu(pooled @ self.squeeze + self.squeeze_bias) @ self.excite + self.excite_bias)
+        return jax.nn.sigmoid(
+            _dot(jax.nn.relu(_dot(pooled, self.squeeze) + self.squeeze_bias), self.excite) + self.excite_bias
+        )
 
 
 class Padded(NamedTuple):
@@ -45,14 +52,14 @@ def norms_of(unit: PyramidUnit) -> tuple:
     return unit.norm1, unit.norm2, unit.norm3, unit.norm4
 
 
-def training_width(unit: PyramidUnit) -> int:
+def padded_width(width: int) -> int:
     """Wide units can afford twice the padding, which halves the number of shapes to compile."""
-    return round_up(width_of(unit), 8 if width_of(unit) <= 64 else 16)
+    return round_up(width, 8 if width <= 64 else 16)
 
 
 def pad(unit: PyramidUnit, inputs: int, width: int, *, frozen: bool = False) -> Padded:
     """The norms are what they do at inference if `frozen`, and otherwise their learned scale and shift."""
-    outputs, hidden, gate = EXPANSION * width, round_up(width // 4, 8), None
+    outputs, hidden, gate = EXPANSION * min(width, padded_width(width_of(unit))), round_up(width // 4, 8), None
     norms = zip(map(fixed if frozen else learned, norms_of(unit)), (inputs, width, width, outputs), strict=True)
     if unit.gate is not None:
         layers = (unit.gate.squeeze, outputs, hidden), (unit.gate.excite, hidden, outputs)

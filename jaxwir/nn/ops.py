@@ -24,8 +24,12 @@ def _windows(x: Maps) -> Float[Array, "batch rows 2 columns 2 channels"]:
 
 
 def max_pool(x: Maps) -> Maps:
-    """2x2. An odd last row or column is dropped."""
-    return _windows(x).max((2, 4))
+    """2x2. An odd last row or column is dropped. Of equal values, the first takes the gradient."""
+    x = _windows(x)
+    for axis in (4, 2):  # the gradient of `max` tests for equality, which fails where XLA computes x twice
+        first, second = jnp.unstack(x, axis=axis)
+        x = jnp.where(first < second, second, first)
+    return x
 
 
 def pooled_counts(height: int, width: int) -> Float[np.ndarray, "rows columns"]:

@@ -117,8 +117,9 @@ class TestAForm:
     def test_rounds_no_worse_than_the_plain_network_in_bfloat16(self, case, backend):
         found, plain = (outcomes(case, name, jnp.bfloat16) for name in (backend, "plain"))
         for name, tree in outcomes(case, "plain", jnp.float32).items():
-            ours, theirs = (np.linalg.norm(flat(each[name]) - flat(tree)) for each in (found, plain))
-            assert ours <= 2 * theirs + 0.02 * np.linalg.norm(flat(tree)), name
+            if len(exact := flat(tree)):  # the median, since one ReLU that rounds the other way moves a few values far
+                ours, theirs = (np.median(np.abs(flat(each[name]) - exact)) for each in (found, plain))
+                assert ours <= 2 * theirs + 0.02 * np.abs(exact).mean(), name
 
 
 @pytest.mark.parametrize("backend", ["cpu", "accelerator"])

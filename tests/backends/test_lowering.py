@@ -9,10 +9,9 @@ from jax.sharding import AbstractMesh, AxisType
 from support import ROOT, patterns
 
 import jaxwir
-from jaxwir import config
+from jaxwir import backends, config
 from jaxwir.data.batches import Window
 from jaxwir.evaluation import inference
-from jaxwir.nn import ops
 from jaxwir.runtime import devices, pure
 from jaxwir.systems.e2e.assembly import Assembly
 from jaxwir.systems.e2e.together import Group
@@ -25,7 +24,7 @@ SYSTEMS = pytest.mark.parametrize("stored", ["1", "2", "3"], ids=["e2e", "uav", 
 @pytest.fixture(autouse=True)
 def accelerator(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    with ops.as_defined():
+    with backends.using("accelerator"):
         yield
 
 
@@ -47,10 +46,10 @@ def zeros(shapes):
 
 def lower_step(blueprint, weights, stage, parts):
     side = parts.settings["data"]["image_size"]
-    stepper = Stepper(blueprint, weights, stage, 100, parts.classes, parts.augment(), devices.mesh_for(1))
-    stepper._mesh = MESH
+    stepper = Stepper(blueprint, weights, stage, 100, parts.classes, parts.augment(), MESH)
     window = Window(np.zeros((64, side, side, 3), np.uint8), np.zeros(64, np.int32), np.zeros((4, BATCH), np.int32))
-    args = abstract((stepper.state, stepper._fixed, window, jax.random.key(0), 0, 1), devices.replicated)
+    rates = np.zeros(4, np.float32)
+    args = abstract((stepper.state, stepper._fixed, window, jax.random.key(0), rates, 0, 1), devices.replicated)
     text = lowered(stepper._steps, *args).mlir_module()
     assert "sharding_constraint" in text
     return text

@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from jaxwir.nn import codecs
+import jaxwir
+from jaxwir import backends, config
+from jaxwir.nn import codecs, ops
 from jaxwir.nn.backbones import PyramidNet
 from jaxwir.nn.layers import GDN, Conv, InverseGDN
 from jaxwir.runtime import devices
+from jaxwir.systems.e2e import profiling
+from jaxwir.systems.e2e.assembly import Assembly
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -19,7 +23,8 @@ def test_conv_and_its_gradients_match_xlas_on_random_shapes(seed):
     inputs, outputs = random.choice([1, 3, 8, 9, 40], 2)
     size, stride = [(3, 1), (3, 1), (3, 2), (2, 2), (1, 1), (5, 2)][seed % 6]
     dtype, tolerance = (jnp.bfloat16, 0.03) if seed % 4 else (jnp.float32, 1e-5)
-    graph, state = nnx.split(Conv(int(inputs), int(outputs), size, stride=stride, dtype=dtype, rngs=nnx.Rngs(seed)))
+    backends.convert(layer := Conv(int(inputs), int(outputs), size, stride=stride, dtype=dtype, rngs=nnx.Rngs(seed)))
+    graph, state = nnx.split(layer)
     x = random.normal(size=(batch, height, width, inputs)).astype(np.float32)
 
     def reference(state, x):
@@ -28,7 +33,7 @@ def test_conv_and_its_gradients_match_xlas_on_random_shapes(seed):
 
     def with_gradients(function):
         y, pull_back = jax.vjp(function, state, x)
-        return jax.tree.leaves((y, pull_back(jnp.cos(jnp.arange(y.size)).reshape(y.shape))))
+        return jax.tree.leaves((y, pull_back(jnp.cos(jnp.arange(y.size)).reshape(y.shape).astype(y.dtype))))
 
     with jax.set_mesh(devices.mesh_for(batch)):
         ours = jax.jit(lambda: with_gradients(lambda state, x: nnx.merge(graph, state)(x)))()
@@ -68,17 +73,20 @@ def test_the_codec_gives_two_values_a_symbol_and_restores_the_shape(side, symbol
 
 def test_the_paper_backbone_has_the_derived_sizes():
     backbone = nnx.eval_shape(lambda: PyramidNet(classes=100, rngs=nnx.Rngs(0)))
-    shapes, costs = zip(*backbone.costs(32), strict=True)
-    assert [backbone.shapes[k - 1].width for k in (1, 45, 54)] == [18, 115, 135]
-    assert [k + 1 for k, shape in enumerate(backbone.shapes) if shape.stride == 2] == [19, 37]
-    assert shapes[45] == (8, 8, 460)
-    assert sum(cost.parameters for cost in costs[:46]) == 4_520_814
-    assert round(sum(cost.macs for cost in costs[:46]) / 1e9, 3) == 1.044
+    assert [backbone.units[k - 1].spatial.kernel.shape[-1] for k in (1, 45, 54)] == [18, 115, 135]
+    assert [k + 1 for k, unit in enumerate(backbone.units) if unit.spatial.stride == 2] == [19, 37]
+    ((shape, front, _),) = profiling.backbone_costs(Assembly(config.check(jaxwir.load_config("e2e:paper")), 100), [45])
+    assert (shape, front.parameters, round(front.macs / 1e9, 3)) == ((8, 8, 460), 4_520_814, 1.044)
+
+
+def test_equal_values_in_a_pooling_window_share_one_gradient():
+    grad = jax.grad(lambda x: ops.max_pool(x).sum())(jnp.ones((1, 4, 4, 2)))
+    np.testing.assert_array_equal(grad[0, :, :, 0], np.kron(np.ones((2, 2)), [[1, 0], [0, 0]]))
 
 
 def test_every_cut_gives_the_same_classifier():
     backbone = nnx.jit(lambda: PyramidNet(classes=3, depth=6, base=4, widen=6, rngs=nnx.Rngs(0)))()
-    backbone.eval()
+    backends.convert(backbone := jax.device_get(backbone), frozen=[backbone])
     images = np.random.default_rng(0).normal(size=(2, 8, 8, 3)).astype(np.float32)
     logits = jax.jit(lambda b: [b.back(b.front(images, cut), cut) for cut in range(1, 7)])(backbone)
     assert np.ptp(logits[0]) > 0.01

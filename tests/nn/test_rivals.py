@@ -54,6 +54,14 @@ class Twin:
             x = F.max_pool2d(x, 2)
         return self.head(x)
 
+    def wide(self, x):
+        x = F.max_pool2d(self.layer("units.0.layers.0", self.layer("stem.layers.0", x, 2).relu()).relu(), 2)
+        return self.head((x + self.layer("units.1.second", self.layer("units.1.first", x).relu())).relu())
+
+    def linear(self, x):
+        z = self.norm("0.norms.0", self.conv("0.layers.0", x.mean((2, 3), keepdim=True)))
+        return self.norm("1.dense.norms.0", self.conv("1.dense.layers.0", z)).expand(x.shape)
+
     def dense(self, x):
         def stack(name, x):
             x = F.leaky_relu(self.norm(f"{name}.norms.0", self.conv(f"{name}.layers.0", x)))
@@ -96,6 +104,12 @@ def codec(function, **options):
     [
         ("resnet", lambda: backbones.ResNet50(classes=5, units=[2, 1], width=4, rngs=nnx.Rngs(0)), through_a_backbone),
         ("vgg", lambda: backbones.VGG16(classes=5, convs=[2, 1], width=8, rngs=nnx.Rngs(0)), through_a_backbone),
+        (
+            "wide",
+            lambda: backbones.WideNet(classes=5, widths=6, residuals=1, stem_width=4, stem_stride=2, rngs=nnx.Rngs(0)),
+            through_a_backbone,
+        ),
+        ("linear", codec(codecs.linear), through_a_codec),
         ("dense", codec(codecs.dense, hidden=6), through_a_codec),
         ("bottlenet", codec(codecs.bottlenet), through_a_codec),
         ("deepjscc", codec(codecs.deepjscc), through_a_codec),
@@ -105,7 +119,7 @@ def test_a_rival_is_its_twin_in_training_and_frozen(name, build, apply):
     blueprint, weights = random_weights(build)
     x = np.random.default_rng(1).normal(size=(6, 8, 8, 3)).astype(np.float32)
     frozen = blueprint(weights)
-    pure.freeze([frozen])
+    frozen.eval()
     in_training, at_rest = jax.jit(lambda w, x: (apply(blueprint(w), x), apply(frozen, x)))(weights, x)
     for training, ours in ((True, in_training), (False, at_rest)):
         theirs = getattr(Twin(weights, training), name)(torch.tensor(x, dtype=torch.float64).permute(0, 3, 1, 2))
@@ -118,10 +132,10 @@ def test_the_plain_pyramid_is_the_gated_one_with_open_gates():
         return lambda: backbones.PyramidNet(classes=5, depth=3, base=8, widen=0, excite=excite, rngs=nnx.Rngs(0))
 
     gated, weights = random_weights(builder(True))
-    weights |= {name: x + 1e4 for name, x in weights.items() if name.endswith("excite_bias")}
+    weights |= {name: x + 1e4 for name, x in weights.items() if name.endswith("excite.bias")}
     plain, x = pure.outline(builder(False))[0], np.random.default_rng(1).normal(size=(4, 4, 4, 3)).astype(np.float32)
     assert not any("excite" in name or "squeeze" in name for name in plain.names)
-    for prepare in (lambda model: None, lambda model: pure.freeze([model])):
+    for prepare in (lambda model: None, lambda model: model.eval()):
 
         def logits(x, blueprint, prepare=prepare):
             prepare(model := blueprint(jax.tree.map(jnp.asarray, weights)))
@@ -131,7 +145,7 @@ def test_the_plain_pyramid_is_the_gated_one_with_open_gates():
         np.testing.assert_allclose(ours, expected, atol=1e-4 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("name", ["dense", "bottlenet", "deepjscc"])
+@pytest.mark.parametrize("name", ["linear", "dense", "bottlenet", "deepjscc"])
 def test_a_codec_fits_any_features_and_symbols(name):
     random = np.random.default_rng(0)
     for side, symbols in [(1, 1), (1, 300), *zip(random.integers(2, 20, 4), random.integers(1, 700, 4), strict=True)]:

@@ -9,7 +9,7 @@ from flax import nnx
 from scipy import ndimage
 from skimage import metrics
 
-from jaxwir import JaxwirError
+from jaxwir import JaxwirError, backends
 from jaxwir.evaluation import quality
 from jaxwir.nn import ops, sensing
 from jaxwir.systems.uav import messages
@@ -25,7 +25,8 @@ def trained_looking(rate=0.3, bits=8):
     """Pre-trained, with every convolution in play."""
     model = sensing.Sensing(rate=rate, cell=4, bits=bits, stages=2, width=4, dtype=jnp.float32, rngs=nnx.Rngs(0))
     model.sampler.pretrain(sensing.principal_directions(smooth(), 4))
-    for kernel in (model.reconstructor.denoise_out_kernel, model.reconstructor.residual_out_kernel):
+    for correction in (*model.reconstructor.denoisers, *model.reconstructor.refiners):
+        kernel = correction.convs[-1].kernel
         kernel[...] = jax.random.normal(jax.random.key(1), kernel.shape) / 3
     return model
 
@@ -79,6 +80,7 @@ def test_the_quantiser_is_even_and_has_its_number_of_levels(bits):
 def test_unsent_pixels_change_nothing_and_there_is_no_bias(tile):
     model, x, random = trained_looking(), smooth(4), np.random.default_rng(1)
     sent = random.random((4, 4, 4)) < np.array([0, 0.2, 0.5, 1])[:, None, None]
+    backends.convert(model, frozen=[model])
     live = sent.repeat(4, 1).repeat(4, 2)[..., None]
     rebuild = jax.jit(lambda x: model.decode(model.encode(x, sent), tile))
     seen = np.asarray(rebuild(x))

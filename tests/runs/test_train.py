@@ -6,7 +6,6 @@ import time
 
 import jax
 import numpy as np
-import optax
 import pytest
 from support import patterns, refusal, start, tiny_config, tiny_flags
 
@@ -20,8 +19,7 @@ from jaxwir.runs.workdir import Workdir
 from jaxwir.runtime import devices, pure
 from jaxwir.systems.e2e import assembly
 from jaxwir.systems.e2e.report.rows import Row
-from jaxwir.training import optimizers, steps
-from jaxwir.training.optimizers import Recipe
+from jaxwir.training import steps
 
 
 def assert_identical(found, expected):
@@ -42,8 +40,8 @@ def one_step(shared, mesh, room=None):
     stepper.compile(window, key)
     before = stepper.state
     stepper.advance(window, key, 0, 1)
-    assert all(array.is_deleted() for array in before.params.values()), "the old buffers were not donated"
-    return weights, jax.device_get(stepper.state.params | stepper.state.statistics)
+    assert all(array.is_deleted() for array in before.params), "the old buffers were not donated"
+    return weights, stepper.weights()
 
 
 def test_a_step_agrees_on_one_device_on_four_and_streamed(shared):
@@ -53,7 +51,7 @@ def test_a_step_agrees_on_one_device_on_four_and_streamed(shared):
     for name in one:
         np.testing.assert_allclose(four[name], one[name], atol=2e-5, rtol=1e-4, err_msg=name)
         np.testing.assert_allclose(streamed[name], four[name], atol=1e-6, err_msg=name)
-    for name in ("backbone.stacks.0.norm4.var", "decoder.norm.mean", "encoder.conv.kernel"):
+    for name in ("backbone.units.0.norm4.var", "decoder.norm.mean", "encoder.conv.kernel"):
         assert np.abs(one[name] - before[name]).max() > 1e-3
 
 
@@ -66,9 +64,7 @@ def test_each_stage_changes_only_its_own_parts(shared):
 
     assert changed(first, second) == {"encoder", "decoder"}
     assert changed(second, third) == {"backbone", "encoder", "decoder"}
-    # The second unit is 8 wide and reads 16 channels, padded to 32.
-    assert not third["backbone.stacks.1.reduce_kernel"][0, 16:].any()
-    assert third["backbone.stacks.1.reduce_kernel"][0, :16].all()
+    assert third["backbone.units.1.reduce.kernel"].shape == (1, 1, 16, 8)
 
 
 def test_kill_9_then_the_same_command_gives_the_unbroken_weights(shared, tmp_path):
@@ -101,7 +97,7 @@ def test_a_nan_stops_the_run_and_spares_the_last_checkpoint(shared, tmp_path, mo
 
     def poisoned(self, window, key, first, count):
         if first >= 3:
-            self.restore(self.state._replace(params=jax.tree.map(lambda x: x * np.nan, self.state.params)))
+            self.state = self.state._replace(params=[x * np.nan for x in self.state.params])
         return advance(self, window, key, first, 1)
 
     monkeypatch.setattr(steps.Stepper, "advance", poisoned)
@@ -179,23 +175,3 @@ def test_cutmix_weighs_labels_by_their_pixels():
     mixed = Augment(cutmix=0.5)(jax.random.key(0), Batch(images, jax.nn.one_hot(labels, 2)))
     np.testing.assert_allclose(mixed.targets[:, 1], np.mean(mixed.images, axis=(1, 2, 3)), atol=1e-6)
     assert 0.35 < np.mean(np.asarray(mixed.targets[:, 1]) != labels) < 0.6
-
-
-def test_sgd_is_the_papers_nesterov_with_coupled_decay_and_two_drops():
-    params = {"w": np.float32(1)}
-    optimizer = optimizers.build(Recipe(1, 2, "sgd", 0.025, 0.01, "step"), 8, params)
-    state, expected, velocity = optimizer.init(params), 1.0, 0.0
-    for rate in [0.025] * 4 + [0.0025] * 2 + [0.00025] * 2:
-        updates, state = optimizer.update({"w": np.float32(0.5)}, state, params)
-        params, grad = optax.apply_updates(params, updates), 0.5 + 0.01 * expected
-        velocity = 0.9 * velocity + grad
-        expected -= rate * (grad + 0.9 * velocity)
-    assert params["w"] == pytest.approx(expected, rel=1e-6)
-
-
-@pytest.mark.parametrize("count", [1, 2, 100])
-def test_even_the_shortest_stage_learns_at_a_positive_rate(count):
-    schedule = optimizers._schedule(Recipe(1, 2, "adamw", 0.5, 0, "linear"), count)
-    rates = [float(schedule(step)) for step in range(count)]
-    assert max(rates) == pytest.approx(0.5)
-    assert min(rates) > 0

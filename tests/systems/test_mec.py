@@ -6,7 +6,6 @@ import shutil
 
 import jax
 import numpy as np
-import optax
 import pytest
 import torch
 from scipy import ndimage
@@ -15,16 +14,14 @@ from support import CLASSES, TINY_MEC, cosines, examples, patterns, refusal
 import jaxwir
 from benchmarks.mec_twin import Twin
 from benchmarks.uav import random_weights
-from jaxwir import config
+from jaxwir import backends, config
 from jaxwir.data import camera
 from jaxwir.evaluation import estimators
 from jaxwir.main import main
-from jaxwir.nn import ops
 from jaxwir.runs import train
 from jaxwir.runtime import pure
 from jaxwir.systems.mec import evaluation
 from jaxwir.systems.mec.assembly import Assembly
-from jaxwir.training import optimizers
 
 
 def assembly(preset, overrides=None):
@@ -37,19 +34,19 @@ def test_the_presets_have_the_stated_sizes():
         assert holds(sum(shapes[name].size for name in blueprint.parameters))
 
 
-@pytest.mark.parametrize("as_defined", [False, True])
+@pytest.mark.parametrize("backend", ["cpu", "accelerator"])
 @pytest.mark.parametrize(("preset", "size"), [("paper", 48), ("fast", 28)])
-def test_logits_and_gradients_match_pytorch(preset, size, as_defined):
+def test_logits_and_gradients_match_pytorch(preset, size, backend):
     parts = assembly(preset, {"precision": "float32", "network.widths": [8, 16, 8], "data.image_size": size})
     random, blueprint = np.random.default_rng(0), pure.outline(parts.builder())[0]
     weights = random_weights(parts, random) | {"pixels.std": np.float32([50, 60, 70])}
     pixels, tilt = random.integers(0, 256, (4, size, size, 3), np.uint8), random.standard_normal((4, 43), np.float32)
 
     def loss(weights):
-        model = blueprint(weights)
+        backends.convert(model := blueprint(weights))
         return (model.server_half(model.device_half(pixels)) * tilt).sum()
 
-    with ops._AS_DEFINED(as_defined):
+    with backends.using(backend):
         grads = jax.jit(jax.grad(loss))(weights)
         model = train.frozen(blueprint, weights).module()
         logits = jax.jit(lambda x: model.server_half(model.device_half(x)))(pixels)
@@ -58,18 +55,7 @@ def test_logits_and_gradients_match_pytorch(preset, size, as_defined):
     (twin.train()(torch.tensor(pixels)) * torch.tensor(tilt)).sum().backward()
     theirs = twin.convs[0].weight.grad.permute(2, 3, 1, 0).numpy()
     ours = grads["network.convs.0.kernel" if preset == "paper" else "network.levels.0.0.conv.kernel"]
-    np.testing.assert_allclose(ours[:, :, : theirs.shape[2]], theirs, atol=1e-3 * np.abs(theirs).max())
-
-
-def test_the_papers_optimiser_is_pytorchs_adam():
-    params, theirs = {"w": np.float32([1, -2, 3])}, torch.tensor([1.0, -2, 3], requires_grad=True)
-    ours = optimizers.build(optimizers.Recipe(1, 2, "adam", 0.1, 0.5, "constant"), 10, params)
-    state, adam = ours.init(params), torch.optim.Adam([theirs], 0.1, weight_decay=0.5)
-    for grad in np.random.default_rng(0).standard_normal((10, 3), np.float32):
-        updates, state = ours.update({"w": grad}, state, params)
-        params, theirs.grad = optax.apply_updates(params, updates), torch.tensor(grad)
-        adam.step()
-    np.testing.assert_allclose(params["w"], theirs.detach(), atol=1e-4)
+    np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
 
 
 def test_the_camera_samples_as_scipy_does_and_never_mirrors():

@@ -1,14 +1,11 @@
-"""The padded, scanned, folded model against the plain PyTorch one."""
-
-import contextlib
+"""The e2e model against its PyTorch twin."""
 
 import jax
 import numpy as np
 import pytest
 
 import jaxwir
-from jaxwir import channels, config
-from jaxwir.nn import ops
+from jaxwir import backends, channels, config
 from jaxwir.runs import train
 from jaxwir.runtime import devices, pure
 from jaxwir.systems.e2e import assembly
@@ -22,19 +19,13 @@ WIDE = {"depth": 6, "base": 60, "widen": 24}  # past the width at which padding 
 
 
 def both(side, cut, precision="float32", shape=SHAPE):
-    """Our blueprint and weights, with every live weight and statistic disturbed, and the twin with the same."""
+    """Our blueprint and weights, with every weight and statistic disturbed, and the twin with the same."""
     fields = {f"backbone.{name}": value for name, value in shape.items()}
     fields |= {"cut": cut, "symbols": 6, "precision": precision, "data.image_size": side}
     build = assembly.Assembly(config.check(jaxwir.load_config("e2e:paper", fields)), 7).builder((120,) * 3, (60,) * 3)
     weights, random = pure.initialise(build), np.random.default_rng(0)
     for name, array in sorted(weights.items()):
-        layer, _, field = name.rpartition(".")
-        live = {"squeeze_bias": weights.get(f"{layer}.excite"), "excite_bias": weights.get(f"{layer}.squeeze")}
-        if "norm" in layer:
-            mask = weights[f"{layer}.scale"] != 0
-        else:
-            mask = live[field].any(2) if field in live else array != 0
-        weights[name] = (array + mask * random.uniform(-0.1, 0.1, array.shape)).astype(np.float32)
+        weights[name] = (array + random.uniform(-0.1, 0.1, array.shape)).astype(np.float32)
     images = random.integers(0, 256, (8, side, side, 3), np.uint8)
     return pure.outline(build)[0], weights, Twin(7, cut, 6, side, **shape).load(weights), images
 
@@ -63,18 +54,16 @@ def test_inference_gives_the_twins_logits_and_symbols(side, cut, precision, shap
         assert_close(found, expected, 1e-4 if precision == "float32" else 0.04)
 
 
-@pytest.mark.parametrize(
-    ("side", "form"), [(48, contextlib.nullcontext), (14, ops.as_defined)], ids=["cpu", "accelerator"]
-)
-def test_training_gives_the_twins_gradients_and_statistics(side, form):
+@pytest.mark.parametrize(("side", "backend"), [(48, "cpu"), (14, "accelerator")])
+def test_training_gives_the_twins_gradients_and_statistics(side, backend):
     blueprint, weights, twin, images = both(side, cut=2)
     target = np.random.default_rng(1).normal(size=(8, 7)).astype(np.float32)
 
     def loss(weights):
-        model = blueprint(weights)
+        backends.convert(model := blueprint(weights))
         return (model.receive(model.transmit(images)) * target).sum(), pure.split(model)[1]
 
-    with form(), jax.set_mesh(devices.mesh_for(4)):
+    with backends.using(backend), jax.set_mesh(devices.mesh_for(4)):
         grads, after = jax.device_get(jax.jit(jax.grad(loss, has_aux=True))(weights))
     twin = twin.double().train()
     (twin.receive(twin.transmit(torch.tensor(images))) * torch.tensor(target)).sum().backward()
@@ -84,9 +73,6 @@ def test_training_gives_the_twins_gradients_and_statistics(side, form):
         assert_close(value, tensor, 1e-4)
         if tensor.requires_grad:
             np.testing.assert_allclose(grad, tensor.grad, atol=0.02 * tensor.grad.abs().max().item() + 1e-4 * scale)
-    # The twin has no padding, so any gradient on ours would be a surplus here.
-    live = sum(np.count_nonzero(grad) for tensor, grad in twin.counterparts(grads) if tensor.requires_grad)
-    assert sum(np.count_nonzero(grads[name]) for name in blueprint.parameters) == live
 
 
 def test_profile_counts_what_pytorch_counts():

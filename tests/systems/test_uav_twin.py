@@ -1,6 +1,5 @@
 """The drone system beside its PyTorch twin, in the CPU's form and in the accelerators'."""
 
-import contextlib
 import dataclasses
 
 import jax
@@ -10,10 +9,9 @@ import safetensors.numpy
 from flax import nnx
 
 import jaxwir
-from jaxwir import config
+from jaxwir import backends, config
 from jaxwir.data.batches import Batch
-from jaxwir.nn import ops, pretrained
-from jaxwir.nn.layouts import as_array
+from jaxwir.nn import pretrained
 from jaxwir.nn.resnet import ResNet
 from jaxwir.runs import train
 from jaxwir.runtime import pure
@@ -25,7 +23,7 @@ torch = pytest.importorskip("torch", reason="needs the peer extra")
 from benchmarks import uav_twin  # noqa: E402
 from benchmarks.uav import random_weights  # noqa: E402
 
-FORMS = pytest.mark.parametrize("form", [contextlib.nullcontext, ops.as_defined], ids=["cpu", "accelerator"])
+FORMS = pytest.mark.parametrize("backend", ["cpu", "accelerator"])
 SHARED = {"precision": "float32", "sensing.stages": 2, "sensing.other_rates": [], "policy.units": [1, 1]}
 SHARED |= {"classifier.width": 8, "policy.width": 8, "sensing.bits": 4, "reinforce.samples": 2}
 TILED = {"data.image_size": 24, "sensing.cell": 3, "policy.image_size": 20}
@@ -47,7 +45,7 @@ def assert_close(ours, theirs, tolerance=2e-4):
 
 @FORMS
 @pytest.mark.parametrize("fields", [TILED, UNTILED], ids=["tiled", "untiled"])
-def test_the_server_sees_answers_and_bills_as_the_twin_does(fields, form):
+def test_the_server_sees_answers_and_bills_as_the_twin_does(fields, backend):
     parts, blueprint, weights, images = system(fields)
     masks = np.random.default_rng(1).random((8, 16)) < np.linspace(0, 1, 8)[:, None]
 
@@ -55,9 +53,9 @@ def test_the_server_sees_answers_and_bills_as_the_twin_does(fields, form):
         code = model.transmit(images, masks)
         return model.sensing.decode(code), model.rebuild(code), model.receive(code)
 
-    with form():
+    with backends.using(backend):
         model = blueprint(weights)
-        pure.freeze(model.parts().values())
+        backends.convert(model, frozen=model.parts().values())
         dense, sparse, logits = jax.jit(lambda: ours(model))()
     twin, x = uav_twin.Server(parts.settings, weights).eval(), uav_twin.standardise(torch.tensor(images))
     seen, bits = twin.reconstruct(x, torch.tensor(masks))
@@ -67,8 +65,8 @@ def test_the_server_sees_answers_and_bills_as_the_twin_does(fields, form):
     np.testing.assert_array_equal(parts.layout.bits(masks), bits)
 
 
-@pytest.mark.parametrize(("fields", "form"), [(TILED, contextlib.nullcontext), (UNTILED, ops.as_defined)])
-def test_one_update_has_the_twins_gradient(fields, form, monkeypatch):
+@pytest.mark.parametrize(("fields", "backend"), [(TILED, "cpu"), (UNTILED, "accelerator")])
+def test_one_update_has_the_twins_gradient(fields, backend, monkeypatch):
     parts, blueprint, weights, images = system(fields)
     labels, estimate, found = np.arange(8) % 3, reinforce.estimate, []
     monkeypatch.setattr(reinforce, "estimate", lambda *args: found.append(estimate(*args)) or found[-1])
@@ -76,11 +74,11 @@ def test_one_update_has_the_twins_gradient(fields, form, monkeypatch):
 
     def loss(params):
         model = blueprint(jax.device_put(weights) | params)
-        pure.freeze([model.sensing, model.classifier])
+        backends.convert(model, frozen=[model.sensing, model.classifier])
         outputs = objective(model, jax.random.key(0), Batch(images, jax.nn.one_hot(labels, 3)))
         return outputs["loss"].mean(), found[-1]
 
-    with form():
+    with backends.using(backend):
         params = {name: weights[name] for name in blueprint.parameters if name.startswith("policy.")}
         grads, played = jax.jit(jax.grad(loss, has_aux=True))(params)
 
@@ -109,17 +107,17 @@ def test_the_reconstruction_has_the_twins_gradient():
     x, masks = uav_twin.standardise(torch.tensor(images)), np.random.default_rng(1).random((8, 16)) < 0.5
 
     def loss(params):
-        model = blueprint(weights | params)
+        backends.convert(model := blueprint(weights | params))
         return (model.sensing.decode(model.transmit(images, masks)) ** 2).mean()
 
     grads, twin = jax.jit(jax.grad(loss))(params), uav_twin.Server(parts.settings, weights)
     twin.reconstruct(x, torch.tensor(masks))[0].square().mean().backward()
     for name, layer in {
-        "denoise_in": twin.denoisers[0][0],
-        "denoise": twin.denoisers[0][2],
-        "residual_out": twin.residuals[0][2],
+        "denoisers.0.convs.0": twin.denoisers[0][0],
+        "denoisers.0.convs.1": twin.denoisers[0][2],
+        "refiners.0.convs.1": twin.residuals[0][2],
     }.items():
-        assert_close(grads[f"sensing.reconstructor.{name}_kernel"][0], layer.weight.grad.permute(2, 3, 1, 0), 2e-3)
+        assert_close(grads[f"sensing.reconstructor.{name}.kernel"], layer.weight.grad.permute(2, 3, 1, 0), 2e-3)
 
 
 def imagenet_like(units, width):
@@ -143,11 +141,9 @@ def test_a_resnet_loads_pytorchs_weights_and_gives_its_features(tmp_path, units,
     if units == (3, 4, 6, 3):
         assert sum(shapes[name].size for name in blueprint.parameters) == 21_797_672  # torchvision's count
     pretrained.load(model.trunk, pretrained.read(str(tmp_path / file)), file)
-    pure.freeze([model])
+    backends.convert(model, frozen=[model])
     x = torch.randn(2, 3, 45, 45)
-    found = train.Frozen(model).collect(
-        lambda model, _, x: as_array(model.trunk(x)[-1]), (x.permute(0, 2, 3, 1).numpy(),)
-    )
+    found = train.Frozen(model).collect(lambda model, _, x: model.trunk(x)[-1], (x.permute(0, 2, 3, 1).numpy(),))
     assert_close(found, twin(x)[-1].permute(0, 2, 3, 1))
 
 

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxwir.backends import folding, tiles, upsampling
+from jaxwir.backends.accelerator.norms import normalise
 from jaxwir.backends.accelerator.pyramid import PyramidNet
 from jaxwir.backends.sensing import reconstruct, stacked_kernels
 from jaxwir.nn import layers, ops, resnet, sensing
@@ -37,7 +38,11 @@ class ConvNorm(layers.ConvNorm):
             y = convolve(ops.to_cells(ops.even(x), 2), kernel.transpose(1, 2, 3, 0), 1, (2, 1))
         else:
             y = convolve(x, kernel, conv.stride, conv.padding)
-        return y + self.folded[1] if is_frozen else self.norm(y)
+        if is_frozen:
+            return y + self.folded[1]
+        y, moments = normalise(y, folding.learned(self.norm), False)
+        self.norm.update(*moments, y.size // y.shape[-1])
+        return y
 
 
 class Trunk(resnet.Trunk):

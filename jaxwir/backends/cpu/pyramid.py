@@ -79,9 +79,13 @@ def _train_unit(stride: int, x: Planar, unit: pyramid.Padded) -> tuple[Planar, t
     return blockwise(expand, packed(unit.expand[None, None]), keep(h), x, gated), (first, second, third, fourth)
 
 
+def _width(unit: PyramidUnit) -> int:
+    return pyramid.padded_width(pyramid.width_of(unit))
+
+
 def _train_stack(units: Sequence[PyramidUnit], maps: AnyMaps, dtype: DTypeLike) -> Planar:
     """Units of one stride and padded width. Their wide maps are computed again in the backward pass."""
-    x, width = whole(maps).astype(dtype), pyramid.training_width(units[0])
+    x, width = whole(maps).astype(dtype), _width(units[0])
     body, pixels = (
         jax.checkpoint(functools.partial(_train_unit, units[0].spatial.stride), prevent_cse=False, policy=KEPT),
         x.pixels,
@@ -123,9 +127,7 @@ class PyramidNet(backbones.PyramidNet):
 
     def _units(self, x: AnyMaps, start: int, stop: int) -> Planar:
         if not hasattr(self, "folded"):
-            stacks = itertools.groupby(
-                self.units[start:stop], lambda u: (pyramid.training_width(u), u.spatial.stride == 2 and id(u))
-            )
+            stacks = itertools.groupby(self.units[start:stop], lambda u: (_width(u), u.spatial.stride == 2 and id(u)))
             for _, units in stacks:
                 x = _train_stack(list(units), x, self.stem.conv.dtype)
             return whole(x).with_channels(len(self.units[stop - 1].norm4.scale))

@@ -1,6 +1,4 @@
-"""Both layouts of feature maps, forward and backward, against XLA's own operations on random shapes."""
-
-import contextlib
+"""The CPU's layout of feature maps, forward and backward, against XLA's own operations on random shapes."""
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxwir.nn import blocks, layouts, ops
+from jaxwir.backends.cpu import blocks, layouts, ops
 from jaxwir.runtime import devices
-
-FORMS = pytest.mark.parametrize("form", [contextlib.nullcontext, ops.as_defined], ids=["cpu", "accelerator"])
 
 
 def assert_same_with_gradients(ours, reference, *args, tolerance=2e-5):
@@ -66,20 +62,18 @@ def windows(x, operation, size, padding):
 POOLS = {
     "max_pool": lambda x: windows(x, lax.max, 2, (0, 0)),
     "rectified_pool": lambda x: windows(jax.nn.relu(x), lax.max, 3, (1, 1)),
-    "halve": lambda x: windows(x, lax.add, 2, (0, 1)) / windows(jnp.ones_like(x), lax.add, 2, (0, 1)),
+    "average_pool": lambda x: windows(x, lax.add, 2, (0, 1)) / windows(jnp.ones_like(x), lax.add, 2, (0, 1)),
 }
 
 
-@FORMS
 @pytest.mark.parametrize("name", POOLS)
-def test_pooling(name, form):
+def test_pooling(name):
     x = np.random.default_rng(0).standard_normal((8, 7, 10, 3), np.float32)
 
     def ours(x):
         return layouts.as_array(blocks.blockwise(lambda _, x: getattr(layouts.laid_out(x - 1) + 1.0, name)(), None, x))
 
-    with form():
-        assert_same_with_gradients(ours, POOLS[name], x)
+    assert_same_with_gradients(ours, POOLS[name], x)
 
 
 def test_equal_values_in_a_pooling_window_share_one_gradient():
@@ -87,9 +81,8 @@ def test_equal_values_in_a_pooling_window_share_one_gradient():
     assert grad.sum() == 8
 
 
-@FORMS
 @pytest.mark.parametrize("shape", [(12, 20, 20, 3), (4, 5, 3, 2)])
-def test_sums_and_values_for_each_image(shape, form):
+def test_sums_and_values_for_each_image(shape):
     random = np.random.default_rng(0)
     x, scale = (random.standard_normal(s, np.float32) for s in (shape, (shape[0], shape[-1])))
 
@@ -103,8 +96,7 @@ def test_sums_and_values_for_each_image(shape, form):
         rows = y.reshape(-1, shape[-1])
         return jnp.vstack([y.mean((1, 2)), rows.mean(0), (rows**2).mean(0), rows.T @ rows / len(rows)])
 
-    with form():
-        assert_same_with_gradients(ours, reference, x, scale)
+    assert_same_with_gradients(ours, reference, x, scale)
 
 
 def test_quick_rounding_is_to_the_nearest_bfloat16():
