@@ -1,6 +1,9 @@
-# Every target sets up its own environment in .venv. PYTHON picks the interpreter, and ARGS adds flags.
-PYTHON ?= python3
+# Every target installs what it needs into .venv, with the Python of .python-version. ARGS adds flags.
 BIN := .venv/bin
+UV := .uv/bin/uv
+INSTALL := $(UV) pip install --quiet --python=.venv --editable
+# uv compiles nothing to bytecode, so Python must keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint benchmark gpu-results
 
@@ -23,16 +26,24 @@ benchmark: .venv/test
 gpu-results: .venv/cuda
 	$(BIN)/python benchmarks/gpu_results.py $(ARGS)
 
-.venv/cuda: .venv/base
-	$(BIN)/python -m pip install --quiet --editable ".[peer,cuda]"
+# Any python3 will do. It starts outside this folder, where pyenv would insist on .python-version.
+$(UV):
+	cd / && python3 -m venv "$(CURDIR)/.uv"
+	.uv/bin/python -m pip install --quiet uv
+
+# uv finds that Python on this machine, or downloads it.
+.venv/pyvenv.cfg: .python-version | $(UV)
+	$(UV) venv --quiet --clear .venv
+
+.venv/base: .venv/pyvenv.cfg pyproject.toml | $(UV)
+	$(INSTALL) .
 	touch $@
 
-.venv/base: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable .
+# On a CPU, PyTorch does without Triton, which is 1 GB. It cannot be imported without its CUDA libraries.
+.venv/test: .venv/pyvenv.cfg pyproject.toml | $(UV)
+	echo triton | $(INSTALL) ".[test,peer,export,pilot,gcs]" --excludes=-
 	touch $@
 
-# Compiling all of PyTorch to bytecode would take longer than the rest of the install.
-.venv/test: .venv/base
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[test,peer,export,pilot,gcs]"
+.venv/cuda: .venv/pyvenv.cfg pyproject.toml | $(UV)
+	$(INSTALL) ".[peer,cuda]"
 	touch $@

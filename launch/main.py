@@ -20,6 +20,7 @@ from .shipment import Shipment
 from .watching import Watcher
 
 MOST_HOURS = 720
+CLOUD_PYTHON = "3.14"
 _OF_SLURM, _OF_THE_CLOUD = ["nodes", "gpus"], ["project", "zone", "spot"]
 
 
@@ -37,7 +38,7 @@ def _place(args: argparse.Namespace) -> dict:
         return fields | {"workdir": str(workdir), "python": sys.executable, "folder": str(Path.cwd())}
     if not (args.project and args.zone and buckets.is_bucket(args.workdir)):
         raise JaxwirError("a cloud machine needs --project, --zone, and a --workdir=gs://BUCKET/FOLDER")
-    return fields | {"workdir": buckets.checked(args.workdir), "python": "{}.{}".format(*sys.version_info)}
+    return fields | {"workdir": buckets.checked(args.workdir), "python": CLOUD_PYTHON}
 
 
 def _arguments(args: argparse.Namespace, settings: dict, shipment: Shipment, snapshot: str) -> list[str]:

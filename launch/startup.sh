@@ -12,7 +12,7 @@ work() {
     gcloud storage cp --quiet "$records/shipment.tar" shipment.tar
     tar --extract --no-same-owner --file=shipment.tar
     mkdir -p work
-    # The image's own Python is too old, so uv fetches the version that launched the job.
+    # The image's own Python is too old, so uv fetches the version that jaxwir needs.
     if ! python3 -m pip --version >/dev/null 2>&1; then
         apt-get -qq -o DPkg::Lock::Timeout=600 update
         apt-get -qq -o DPkg::Lock::Timeout=600 install python3-pip

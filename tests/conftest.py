@@ -1,6 +1,5 @@
 """Four simulated devices, a private compilation cache, and the trained runs that many tests share."""
 
-import importlib.metadata
 import os
 import shutil
 import tempfile
@@ -14,10 +13,8 @@ os.environ.update(dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_
 os.environ.update(STORAGE_EMULATOR_HOST="http://127.0.0.1:9", FSSPEC_GCS_TOKEN="anon", NO_GCE_CHECK="true")
 os.environ.update(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false", no_proxy=f"127.0.0.1,{os.environ.get('no_proxy', '')}")
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-# The suite's time is mostly compiling, which takes half as long with less optimising and XLA's older code generator.
+# The suite's time is mostly compiling, which is quicker with less optimising.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
-if importlib.metadata.version("jaxlib").startswith("0.10."):
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 if "JAXWIR_TEST_CACHE" not in os.environ:  # workers and subprocesses inherit it
     os.environ["JAXWIR_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = _own_cache = tempfile.mkdtemp(prefix="jaxwir-")
 else:

@@ -92,6 +92,7 @@ def test_a_job_gets_the_users_files_and_words(
     assert words_in(cloud / "job") == [platform, coordinator, "-P", "-m", "jaxwir.main", *sent]
     assert not list(cloud.rglob("pwned"))
     assert {need, "their-library"} < set((cloud / "installed").read_text().splitlines())
+    assert f"--python={(ROOT / '.python-version').read_text().strip()} " in (cloud / "venv").read_text()
     assert "tensorflow\n" not in (cloud / "installed").read_text()
     with tarfile.open(next(cloud.glob("jaxwir.*/shipment.tar"))) as archive:
         own = {name.removeprefix("work/") for name in archive.getnames() if name.startswith("work/")}

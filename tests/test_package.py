@@ -14,14 +14,13 @@ def test_the_quick_preset_runs_from_the_wheel(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("jaxwir", "configs", "launch"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(ROOT / name, source)
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True
     )
     zipfile.ZipFile(next((source / "dist").glob("*.whl"))).extractall(site)
-    for file in (*ROOT.glob("jaxwir/**/*.py"), *ROOT.glob("jaxwir/**/*.jinja"), *ROOT.glob("jaxwir/serving/page/*")):
-        assert (site / file.relative_to(ROOT)).exists()
+    assert all((site / file.relative_to(ROOT)).exists() for file in ROOT.glob("jaxwir/**/*.*") if file.suffix != ".pyc")
     assert all((site / "jaxwir" / file.relative_to(ROOT)).exists() for file in ROOT.glob("launch/*.*"))
 
     environment = {
