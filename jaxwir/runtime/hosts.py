@@ -1,13 +1,15 @@
 """Several processes that run one command. All compute; the first alone writes, and decides what depends on a clock."""
 
 import contextlib
+import itertools
 import json
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
+from jax._src import distributed
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding
 from jaxtyping import PyTree
@@ -15,9 +17,9 @@ from jaxtyping import PyTree
 from jaxwir.errors import JaxwirError, blamed_on
 from jaxwir.io import progress
 
-Value = TypeVar("Value")
-
 _SILENCE_S = 30  # after which a process counts as lost, and the others stop
+_PATIENCE_MS = 7 * 86_400_000  # for a process that is busy but alive
+_turns = itertools.count()
 
 
 def connect() -> None:
@@ -47,25 +49,29 @@ def is_first() -> bool:
     return not several() or jax.process_index() == 0
 
 
-def lead(action: Callable[[], Value]) -> Value:
+def lead[Value](action: Callable[[], Value]) -> Value:
     """Do something on the first process. All wait for it, and get its result, which must be JSON, or its error."""
     if not several():
         return action()
-    message = b""
+    # The coordinator's store carries it. JAX's broadcast is a collective, which sometimes hangs on CPUs.
+    store: Any = distributed.global_state.client
+    key = f"jaxwir/lead/{next(_turns)}"
     if is_first():
         try:
-            message = json.dumps({"value": action()}).encode()
+            message = json.dumps({"value": action()})
         except (JaxwirError, OSError) as error:
-            message = json.dumps({"error": str(error)}).encode()
-    size = 1 << int(multihost_utils.broadcast_one_to_all(np.int32(len(message)))).bit_length()  # few sizes to compile
-    padded = np.frombuffer(message.ljust(size), np.uint8)
-    outcome = json.loads(np.asarray(multihost_utils.broadcast_one_to_all(padded), np.uint8).tobytes())
+            message = json.dumps({"error": str(error)})
+        store.key_value_set(key, message)
+    outcome = json.loads(store.blocking_key_value_get(key, _PATIENCE_MS))
+    store.wait_at_barrier("jaxwir/lead", _PATIENCE_MS)  # the store ends with the first process, so all must have read
+    if is_first():
+        store.key_value_delete(key)
     if "error" in outcome:
         raise JaxwirError(outcome["error"])
     return outcome["value"]
 
 
-def agree(value: Value) -> Value:
+def agree[Value](value: Value) -> Value:
     """The first process's value."""
     return lead(lambda: value)
 
