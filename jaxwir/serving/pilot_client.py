@@ -2,6 +2,7 @@
 
 import json
 import math
+import multiprocessing
 import os
 import select
 import signal
@@ -12,15 +13,24 @@ from typing import Any
 
 from jaxwir.io.files import cache_folder, write_whole
 
-# Without these, RADICAL writes profiles and asks a public time server.
-os.environ.setdefault("RADICAL_PROFILE", "FALSE")
-os.environ.setdefault("RADICAL_UTILS_NTPHOST", "127.0.0.1")
-os.environ.setdefault("RADICAL_BASE", os.getcwd())
-os.environ["PWD"] = os.getcwd()  # where it keeps its logs
-# It looks for its own scripts on the path, whether or not the environment is activated.
-os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
-if sys.prefix != sys.base_prefix:
-    os.environ["VIRTUAL_ENV"] = sys.prefix
+_FORKING = 'import multiprocessing\nmultiprocessing.set_start_method("fork")\n'
+
+
+def _set_up(folder: Path) -> None:
+    """Give RADICAL what it expects of this process, and of those that it starts."""
+    # Without these, it writes profiles and asks a public time server.
+    os.environ.setdefault("RADICAL_PROFILE", "FALSE")
+    os.environ.setdefault("RADICAL_UTILS_NTPHOST", "127.0.0.1")
+    os.environ.setdefault("RADICAL_BASE", str(folder))
+    os.environ["PWD"] = str(folder)  # where it keeps its logs
+    # It looks for its own scripts on the path, whether or not the environment is activated.
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
+    if sys.prefix != sys.base_prefix:
+        os.environ["VIRTUAL_ENV"] = sys.prefix
+    # Its processes cannot be pickled, so they must be forked: here, and in the agent's Python on the nodes.
+    multiprocessing.set_start_method("fork")
+    write_whole(folder / "site" / "sitecustomize.py", _FORKING)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder / "site"), os.environ.get("PYTHONPATH")]))
 
 
 def _last_line(text: object) -> str:
@@ -67,6 +77,7 @@ def _supervise(folder: Path, options: dict[str, Any]) -> None:
 def main() -> None:
     folder = Path.cwd()
     try:
+        _set_up(folder)
         _supervise(folder, json.loads((folder / "pilot.json").read_text()))
     except Exception as error:
         write_whole(folder / "pilot.failed", _last_line(error) or type(error).__name__)
