@@ -31,6 +31,7 @@ __all__ = [
     "profile",
     "run",
     "serve",
+    "tune",
     "update_index",
     "write_report",
 ]
@@ -54,6 +55,16 @@ _HOMES = {
     "run": "experiment",
     "write_report": "runs.page",
 }
+
+
+def tune() -> None:
+    """Tune this whole process as the command line does: CPU devices, XLA's flags, its cache, and glibc's allocator.
+
+    Call it before JAX's first computation. Nothing else in the library changes these settings.
+    """
+    from jaxwir.runtime import devices
+
+    devices.prepare()
 
 
 def __getattr__(name: str) -> Any:

@@ -49,7 +49,7 @@ def _prepare(config: Config, workdir: Folder | None, data: Data | None) -> tuple
     source = settings["data"]["source"] if data is None else os.fspath(data) if isinstance(data, os.PathLike) else data
     settings["data"]["source"] = sources.absolute(source) if isinstance(source, str) else sources.IN_MEMORY
     folder = Workdir(workdir or Path("runs", settings["name"]))
-    devices.prepare()
+    devices.start()
     hosts.lead(lambda: folder.require_compatible(settings))
     return settings, folder, source
 
@@ -73,7 +73,7 @@ def profile(config: Config, classes: int = 100) -> list:
         raise JaxwirError(f"profile compares the cuts of an e2e model, and a {settings['system']} model has no cut")
     if classes < 2:
         raise JaxwirError(f"classes must be 2 or more, not {classes}")
-    devices.prepare()
+    devices.start()
     return (study.costs if settings["system"] == "study" else profiling.at_every_cut)(settings, classes)
 
 

@@ -26,9 +26,8 @@ import pytest
 from support import SMALL_VGG, TINY_MEC, free_port, patterns, photos, start, tiny_config
 
 import jaxwir
-from jaxwir.runtime import devices
 
-devices.prepare()
+jaxwir.tune()
 
 
 def pytest_unconfigure():

@@ -33,6 +33,7 @@ def _pilot(args: argparse.Namespace) -> Any:
 
 
 def _index(args: argparse.Namespace) -> None:
+    jaxwir.tune()
     done = jaxwir.update_index(args.folder, args.index, run=args.run, weights=args.weights, pilot=_pilot(args))
     progress.say_skipped(done.skipped, done.path / "skipped.txt")
     changes = f"{done.embedded:,} embedded, {done.removed:,} removed, {len(done.skipped):,} skipped"
@@ -42,6 +43,7 @@ def _index(args: argparse.Namespace) -> None:
 
 
 def _search(args: argparse.Namespace) -> None:
+    jaxwir.tune()
     (found,) = jaxwir.open_index(args.index, run=args.run, weights=args.weights).search(args.image, args.k)
     if args.json:
         print(json.dumps([neighbour._asdict() for neighbour in found], indent=2))
@@ -56,6 +58,7 @@ def _classify(args: argparse.Namespace) -> None:
 
     if args.out and Path(args.out).is_dir():
         raise JaxwirError(f"--out must be a file, but {args.out} is a folder")
+    jaxwir.tune()
     labels = jaxwir.classify(args.run, args.images, pilot=_pilot(args))
     table, errors = sheets.to_csv(labels[0]._fields, labels), [label.error for label in labels if label.error]
     if args.out:
@@ -73,6 +76,7 @@ def _serve(args: argparse.Namespace) -> None:
     from jaxwir.runtime import devices
 
     devices.spare_a_core()
+    jaxwir.tune()
     options = {name: getattr(args, name) for name in ("host", "port", "k", "run", "weights")}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
@@ -85,6 +89,7 @@ def _serve(args: argparse.Namespace) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
+    jaxwir.tune()
     bundle = jaxwir.export(args.run, args.out, data=args.data)
     about = bundle.manifest
     print(f"{bundle.path}: the model {about['model']}, within {about['largest_error']:.1e} of JAX")

@@ -30,6 +30,7 @@ def _print_once(*paragraphs: object) -> None:
 
 def _train(args: argparse.Namespace) -> None:
     config = _config(args)
+    jaxwir.tune()
     if args.dry_run:
         print(*jaxwir.dry_run(config, args.workdir), sep="\n")
         return
@@ -56,6 +57,7 @@ def _sweep(args: argparse.Namespace) -> None:
     from jaxwir.runs import page
     from jaxwir.runtime import hosts
 
+    jaxwir.tune()
     run = jaxwir.open_run(args.run)
     options = _options(args, run, run.sweep, "draws", "estimator", "budgets", "split", "data")
     rows = run.sweep(save=not args.out, **options)
@@ -70,6 +72,7 @@ def _predict(args: argparse.Namespace) -> None:
     from jaxwir.data import images
     from jaxwir.nn import ops
 
+    jaxwir.tune()
     run = jaxwir.open_run(args.run)
     options = _options(args, run, run.predict, "seed")
     pixels, faults = images.load_all(args.images, run.config["data"]["image_size"])
@@ -112,6 +115,7 @@ def _profile(args: argparse.Namespace) -> None:
     manifest = Workdir(args.run).read() if args.run else None
     config = manifest["config"] if manifest else _config(args)
     classes = len(manifest["data"]["classes"]) if manifest else args.classes
+    jaxwir.tune()
     cuts = jaxwir.profile(config, classes)
     if args.json:
         print(json.dumps([cut._asdict() for cut in cuts], indent=2))

@@ -74,7 +74,7 @@ class Run(abc.ABC):
         if precision is not None:
             self.config = config.check(self.config | {"precision": precision})
         self.classes: list[str] = manifest["data"]["classes"]
-        devices.prepare()
+        devices.start()
         self._assembly: Any = self.Assembly(self.config, len(self.classes))
         self._stages = self._assembly.stages()
         if not has_finished(self._folder, self._stages[-1].name, self._stages[-1].recipe):

@@ -44,7 +44,7 @@ def spare_a_core() -> None:
 
 @functools.cache
 def prepare() -> None:
-    """Tune JAX and join the other hosts, before its first computation. Whatever the user has set stays as it is."""
+    """Tune the whole process, before JAX's first computation, and `start`. Whatever the user has set stays as it is."""
     flags = os.environ.get("XLA_FLAGS", "")
     ours = [f"--{name}={value}" for name, value in _XLA_FLAGS.items() if name not in flags]
     os.environ["XLA_FLAGS"] = " ".join([flags, *ours]).strip()
@@ -56,6 +56,11 @@ def prepare() -> None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
     allocator.keep_freed_blocks()
+    start()
+
+
+def start() -> None:
+    """Join the other hosts and check the platform, if JAXWIR_COORDINATOR and JAXWIR_PLATFORM ask for that."""
     hosts.connect()
     if wanted := os.environ.get("JAXWIR_PLATFORM"):
         with blamed_on(f"starting JAX for JAXWIR_PLATFORM={wanted}"):

@@ -15,8 +15,6 @@ FORMAT = 1
 MANIFEST, DEVICE, SERVER, VECTORS = "manifest.json", "device.onnx", "server.onnx", "test_vectors.npz"
 NEEDS_EXTRA = 'install it with `uv pip install ".[export]"` in jaxwir\'s folder'
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # before anything imports onnxruntime
-
 
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
@@ -34,12 +32,18 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def session(model: bytes) -> Any:
+def runtime() -> Any:
+    """onnxruntime, which must be told to send no telemetry before it is first imported."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
     except ModuleNotFoundError:
-        raise JaxwirError(f"a bundle needs onnxruntime; {NEEDS_EXTRA}") from None
-    return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        raise JaxwirError("a bundle needs onnxruntime; install it with `pip install onnxruntime`") from None
+    return onnxruntime
+
+
+def session(model: bytes) -> Any:
+    return runtime().InferenceSession(model, providers=["CPUExecutionProvider"])
 
 
 class Bundle:

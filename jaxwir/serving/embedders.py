@@ -52,7 +52,7 @@ class _Pretrained(nnx.Module):
 
 
 def _pretrained(source: str) -> Halves:
-    devices.prepare()
+    devices.start()
     arrays, dtype = pretrained.read(source), devices.compute_dtype("auto")
     blueprint, shapes = pure.outline(lambda: Trunk(*pretrained.layout(arrays, source), dtype, nnx.Rngs(0)))
     trunk = blueprint({name: np.zeros(shape.shape, shape.dtype) for name, shape in shapes.items()})

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-import jax2onnx
 import numpy as np
 import onnx
 from jax import lax
 from jax.extend import core
 from onnx import helper, numpy_helper
+
+from jaxwir.serving import bundle
 
 OPSET = 21
 _IR_VERSION = 10  # the one that came with that set of operators, so that older runtimes load the files
@@ -48,6 +49,9 @@ def graph(
     function: Callable, one: jax.ShapeDtypeStruct, name: str, outputs: Sequence[str], about: Mapping[str, str]
 ) -> onnx.ModelProto:
     """`function` takes a batch, but is traced on one image and mapped: models may call `len`, which fixes a size."""
+    bundle.runtime()  # before jax2onnx imports it
+    import jax2onnx
+
     traced = jax.make_jaxpr(function)(jax.ShapeDtypeStruct((1, *one.shape), one.dtype))
 
     def of_one(x: jax.Array) -> list[jax.Array]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgpack
 
+import jaxwir
 from jaxwir.errors import JaxwirError
 from jaxwir.io.files import write_whole
 from jaxwir.serving import bulk, embedders
@@ -24,4 +25,5 @@ def run(shard: Path) -> None:
 
 if __name__ == "__main__":
     os.chdir(sys.argv[2])  # where the user's plug-ins are
+    jaxwir.tune()
     run(Path(sys.argv[1]))
