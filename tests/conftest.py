@@ -1,4 +1,4 @@
-"""Four simulated devices, a private compilation cache, and the trained runs that many tests share."""
+"""A GPU or four simulated CPU devices, a private compilation cache, and the trained runs that many tests share."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # several processes share a GPU
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Google's clients get no credentials, and no address but a closed port on loopback, until a test starts a server.
 os.environ.update(dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"), "127.0.0.1:9"))
@@ -21,6 +21,7 @@ else:
     _own_cache = ""
 
 import filelock
+import jax
 import numpy as np
 import pytest
 from support import SMALL_VGG, TINY_MEC, free_port, patterns, photos, start, tiny_config
@@ -28,6 +29,14 @@ from support import SMALL_VGG, TINY_MEC, free_port, patterns, photos, start, tin
 import jaxwir
 
 jaxwir.tune()
+if jax.default_backend() != "cpu":  # the tolerances are those of float32, not of TensorFloat-32
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+    jax.config.update("jax_default_matmul_precision", "highest")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu_devices") and jax.default_backend() != "cpu":
+        pytest.skip("needs simulated CPU devices")
 
 
 def pytest_unconfigure():

@@ -29,7 +29,7 @@ def test_the_quick_preset_runs_from_the_wheel(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "jaxwir.main", "--config=configs/e2e.py"],
         cwd=site,
-        env=environment,
+        env=environment | {"JAX_PLATFORMS": "cpu"},
         capture_output=True,
         text=True,
         check=True,

@@ -8,7 +8,7 @@ from support import SMALL_VGG, assert_same_run, free_port, start, tiny_flags, un
 
 import jaxwir
 
-pytestmark = pytest.mark.xdist_group("hosts")
+pytestmark = [pytest.mark.xdist_group("hosts"), pytest.mark.cpu_devices]
 
 
 @pytest.fixture
