@@ -38,6 +38,8 @@ def connect() -> None:
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow the signal that ends a job
     with blamed_on(f"joining JAXWIR_COORDINATOR={coordinator}"):
         jax.distributed.initialize(heartbeat_timeout_seconds=_SILENCE_S, **options)
+    if jax.default_backend() == "cpu":  # collectives between processes hang in programs that come from the cache
+        jax.config.update("jax_enable_compilation_cache", False)
     progress.quiet = not is_first()
 
 
@@ -53,8 +55,7 @@ def lead[Value](action: Callable[[], Value]) -> Value:
     """Do something on the first process. All wait for it, and get its result, which must be JSON, or its error."""
     if not several():
         return action()
-    # The coordinator's store carries it. JAX's broadcast is a collective, which sometimes hangs on CPUs.
-    store: Any = distributed.global_state.client
+    store: Any = distributed.global_state.client  # the coordinator's; unlike a broadcast, it needs no compiling
     key = f"jaxwir/lead/{next(_turns)}"
     if is_first():
         try:
