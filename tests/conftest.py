@@ -1,37 +1,42 @@
-"""Four simulated devices, a private compilation cache, and the trained runs that many tests share."""
+"""A GPU or four simulated CPU devices, a private compilation cache, and the trained runs that many tests share."""
 
-import importlib.metadata
 import os
 import shutil
 import tempfile
 import uuid
 from pathlib import Path
 
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # several processes share a GPU
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Google's clients get no credentials, and no address but a closed port on loopback, until a test starts a server.
 os.environ.update(dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"), "127.0.0.1:9"))
 os.environ.update(STORAGE_EMULATOR_HOST="http://127.0.0.1:9", FSSPEC_GCS_TOKEN="anon", NO_GCE_CHECK="true")
 os.environ.update(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false", no_proxy=f"127.0.0.1,{os.environ.get('no_proxy', '')}")
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-# The suite's time is mostly compiling, which takes half as long with less optimising and XLA's older code generator.
+# The suite's time is mostly compiling, which is quicker with less optimising.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
-if importlib.metadata.version("jaxlib").startswith("0.10."):
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 if "JAXWIR_TEST_CACHE" not in os.environ:  # workers and subprocesses inherit it
     os.environ["JAXWIR_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = _own_cache = tempfile.mkdtemp(prefix="jaxwir-")
 else:
     _own_cache = ""
 
 import filelock
+import jax
 import numpy as np
 import pytest
 from support import SMALL_VGG, TINY_MEC, free_port, patterns, photos, start, tiny_config
 
 import jaxwir
-from jaxwir.runtime import devices
 
-devices.prepare()
+jaxwir.tune()
+if jax.default_backend() != "cpu":  # the tolerances are those of float32, not of TensorFloat-32
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+    jax.config.update("jax_default_matmul_precision", "highest")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu_devices") and jax.default_backend() != "cpu":
+        pytest.skip("needs simulated CPU devices")
 
 
 def pytest_unconfigure():
