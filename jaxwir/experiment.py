@@ -14,10 +14,10 @@ from jaxwir import config as configs
 from jaxwir.data import sources
 from jaxwir.errors import JaxwirError
 from jaxwir.io import progress
-from jaxwir.runs import trained
+from jaxwir.runs import programs, trained
 from jaxwir.runs.trained import Data, Run
 from jaxwir.runs.workdir import Workdir
-from jaxwir.runtime import devices, hosts, pure
+from jaxwir.runtime import devices, hosts, pure, targets
 from jaxwir.study import run as study
 from jaxwir.systems.e2e import profiling
 
@@ -66,13 +66,28 @@ def dry_run(config: Config, workdir: Folder | None = None) -> list[str]:
     return [*lines, f"sweep where results are missing, and report in {folder.path}"]
 
 
-def profile(config: Config, classes: int = 100) -> list:
-    """MACs and trainable parameters: of an e2e model at every cut, or of the schemes in a study's table."""
+def _program_costs(settings: configs.Settings, classes: int, target: str) -> list[programs.ProgramCost]:
+    if settings["system"] == "study":
+        raise JaxwirError("a study is many runs; for a target, profile one of its cells, or an e2e config")
+    system, mesh = _run_class(settings), targets.mesh(target)
+    precision = "bfloat16" if settings["precision"] == "auto" else settings["precision"]
+    assembly = system.Assembly(settings | {"precision": precision}, classes)
+    assembly.check()
+    return programs.costs(assembly, system.calls, mesh)
+
+
+def profile(config: Config, classes: int = 100, *, target: str | None = None) -> list:
+    """MACs and trainable parameters: of an e2e model at every cut, or of the schemes in a study's table.
+
+    With a `target` such as "h100", it compiles each stage and the sweep for that device, and gives their counts.
+    """
     settings = _settings(config)
-    if settings["system"] not in ("e2e", "study"):
-        raise JaxwirError(f"profile compares the cuts of an e2e model, and a {settings['system']} model has no cut")
     if classes < 2:
         raise JaxwirError(f"classes must be 2 or more, not {classes}")
+    if target is not None:
+        return _program_costs(settings, classes, target)
+    if settings["system"] not in ("e2e", "study"):
+        raise JaxwirError(f"profile compares the cuts of an e2e model, and a {settings['system']} model has no cut")
     devices.prepare()
     return (study.costs if settings["system"] == "study" else profiling.at_every_cut)(settings, classes)
 

@@ -50,5 +50,6 @@ class InUse:
             return jax.tree.map(lambda old, new: old.at[tiles].set(new, unique_indices=True), results, on(tiles))
 
         empty = jax.tree.map(lambda x: jnp.zeros((total, *x.shape[1:]), x.dtype), jax.eval_shape(on, self.order[:size]))
-        results = lax.fori_loop(0, -(-self.count // size), one_round, empty)
+        with jax.named_scope(f"at_most_{-(-total // size)}_trips"):  # for `evaluation.counts`
+            results = lax.fori_loop(0, -(-self.count // size), one_round, empty)
         return jax.tree.map(lambda x: ops.from_cells(x.reshape(len(source), grid, grid, -1), side), results)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from collections.abc import Callable
 from inspect import signature
 from typing import Any
@@ -102,6 +103,35 @@ def _report(args: argparse.Namespace) -> None:
     print(*page.summaries(args.runs), f"report: {path}", sep="\n\n")
 
 
+def _profile_on_target(config: Any, classes: int, target: str, *, as_json: bool) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"  # before JAX is imported: its CUDA plugin complains if it finds no GPU
+    from jaxwir.report.tables import Table
+    from jaxwir.runtime import targets
+
+    costs = jaxwir.profile(config, classes, target=target)
+    if as_json:
+        print(json.dumps([{k: v for k, v in c._asdict().items() if k != "memory_bytes"} for c in costs], indent=2))
+        return
+    card = targets.TARGETS[target]
+    room = targets.ALLOCATED_SHARE * card.memory_bytes
+    header = ["program", "launches", "moved (GB)", "scratch (GB)", "memory (GB)", "fits", "compiling (CPU s)"]
+    rows = [
+        [
+            c.program,
+            f"{c.launches:,}",
+            *(f"{size / 1e9:,.2f}" for size in (c.bytes, c.scratch_bytes, c.memory_bytes)),
+            "yes" if c.memory_bytes <= 0.75 * room else "if the data is small" if c.memory_bytes <= room else "no",
+            f"{c.compile_s:.0f}",
+        ]
+        for c in costs
+    ]
+    print(
+        Table(f"{config['name']}: one step of each stage and one batch of the sweep, on an {card.title}", header, rows)
+    )
+    print(f"\nJAX takes {room / 1e9:.0f} GB of the card, and the training images may fill a quarter of that.")
+    print("These are counts from the compiled programs, not times.")
+
+
 def _profile(args: argparse.Namespace) -> None:
     from jaxwir.report.tables import Table
     from jaxwir.runs.workdir import Workdir
@@ -111,6 +141,9 @@ def _profile(args: argparse.Namespace) -> None:
     manifest = Workdir(args.run).read() if args.run else None
     config = manifest["config"] if manifest else _config(args)
     classes = len(manifest["data"]["classes"]) if manifest else args.classes
+    if args.target is not None:
+        _profile_on_target(config, classes, args.target, as_json=args.json)
+        return
     cuts = jaxwir.profile(config, classes)
     if args.json:
         print(json.dumps([cut._asdict() for cut in cuts], indent=2))
@@ -136,7 +169,7 @@ def add(verb: AddVerb) -> None:
     sweep = verb(_sweep, "measure a run's accuracy at a list of SNRs or gains, or its retrieval", *options)
     predict = verb(_predict, "send pictures through a run's device, channel and server", *options)
     report = verb(_report, "write the figures and report.html of one run, or compare several")
-    profile = verb(_profile, "count MACs and parameters at every cut (e2e), or for a study's table", *fields)
+    profile = verb(_profile, "count MACs and parameters at every cut, or what a run costs a --target", *fields)
 
     for each in (train, profile):
         each.add_argument("--config", default="configs/e2e.py", help="FILE or FILE:PRESET (default: %(default)s)")
@@ -163,3 +196,4 @@ def add(verb: AddVerb) -> None:
     report.add_argument("--out", help="a folder (default: the run's own, or `comparison` beside the first run)")
     profile.add_argument("run", nargs="?", help="a workdir, in place of --config")
     profile.add_argument("--classes", type=int, default=100, help="with --config (default: %(default)s)")
+    profile.add_argument("--target", help="h100: compile each stage and the sweep for it, with no GPU, and count them")

@@ -16,6 +16,7 @@ from jaxwir.runtime import devices, hosts
 
 _WINDOW_BYTES = 2**26
 _MOST_STEPS = 256
+_BY_STEP = PartitionSpec(None, "batch")
 
 
 class Batch(NamedTuple):
@@ -75,6 +76,14 @@ class Window(NamedTuple):
     labels: Array
     rows: Int[Array, "steps batch"] | None
 
+    @classmethod
+    def outline(cls, images: int, side: int, batch_size: int, mesh: Mesh) -> "Window":
+        """The shapes that a `Feed` gives when its images stay on the devices."""
+        resident = functools.partial(jax.ShapeDtypeStruct, sharding=devices.replicated(mesh))
+        steps = min(_WINDOW_BYTES // (batch_size * np.int32().nbytes), _MOST_STEPS)
+        rows = jax.ShapeDtypeStruct((steps, batch_size), np.int32, sharding=NamedSharding(mesh, _BY_STEP))
+        return cls(resident((images, side, side, 3), np.uint8), resident((images,), np.int32), rows)  # type: ignore[arg-type]
+
     @property
     def steps(self) -> int:
         return (self.images if self.rows is None else self.rows).shape[0]
@@ -95,7 +104,7 @@ class Feed:
         self, split: Split, batch_size: int, seed: tuple[int, ...], mesh: Mesh, room: int | None = None
     ) -> None:
         self._split, self._batch_size, self._seed = split, batch_size, seed
-        self._by_step = NamedSharding(mesh, PartitionSpec(None, "batch"))
+        self._by_step = NamedSharding(mesh, _BY_STEP)
         self.streamed = split.images.nbytes > (devices.room_for_data(mesh) if room is None else room)
         step_bytes = batch_size * (split.images[0].nbytes if self.streamed else np.int32().nbytes)
         self.most_steps = int(np.clip(_WINDOW_BYTES // step_bytes, 1, _MOST_STEPS))

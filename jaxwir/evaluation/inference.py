@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,10 +39,26 @@ class Lazy:
 Inputs = tuple[np.ndarray | Lazy, ...]
 
 
+class Call(NamedTuple):
+    """The arguments of a `Frozen.map`, for compiling it with no data. Each input is one row of any values."""
+
+    function: Callable
+    inputs: tuple[np.ndarray | np.generic, ...]
+    shared: tuple = ()
+    static: tuple = ()
+    trips: Callable[[int], int] = lambda _size: 1  # of its outermost loop, in a batch of this size
+
+
+def _per_device(values: int, most: int = 2048, pixels: int = 2**23) -> int:
+    """For inputs of this many values each: enough to keep a device busy, and little enough to fit.
+
+    The defaults suit an accelerator.
+    """
+    return 1 << min(max(3 * pixels // values, 1), most).bit_length() - 1
+
+
 def _batch_size(count: int, values: int, cpu_most: int) -> int:
-    """For inputs of this many values each: enough to keep the devices busy, and little enough to fit."""
-    most, pixels = (cpu_most, 2**19) if jax.default_backend() == "cpu" else (2048, 2**23)
-    per_device = 1 << min(max(3 * pixels // values, 1), most).bit_length() - 1
+    per_device = _per_device(values, cpu_most, 2**19) if jax.default_backend() == "cpu" else _per_device(values)
     size, multiple = min(per_device * jax.device_count(), 1 << (count - 1).bit_length()), jax.device_count()
     return -(-size // multiple) * multiple if hosts.several() else size
 
@@ -74,6 +90,19 @@ class Frozen:
 
         run(example)
         return run
+
+    def trace(self, call: Call, mesh: Mesh) -> tuple[jax.stages.Traced, int]:
+        """The program that `map` runs on a mesh of accelerators, which may be absent, and the call's `trips`."""
+        size = _per_device(call.inputs[0].size) * mesh.size
+
+        def outline(x: Any, *rows: int) -> jax.ShapeDtypeStruct:
+            own, place = jax.typeof(x), (devices.batched if rows else devices.replicated)(mesh)
+            return jax.ShapeDtypeStruct((*rows, *own.shape), own.dtype, sharding=place, weak_type=own.weak_type)
+
+        weights, shared = jax.tree.map(outline, (self._weights, call.shared))
+        batch = [outline(row, size) for row in (np.int32(0), *call.inputs)]
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            return _apply.trace(call.function, self.blueprint, call.static, weights, *batch, *shared), call.trips(size)
 
     def map(
         self,

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, Key
 from jaxwir.channels import Link, Symbols
 from jaxwir.evaluation import estimators
 from jaxwir.evaluation.estimators import Accuracy, Plan
-from jaxwir.evaluation.inference import Frozen
+from jaxwir.evaluation.inference import Call, Frozen
 
 TOP = 5
 Scores = Float[np.ndarray, "2 snrs images"]  # top-1, and top-5
@@ -59,7 +59,8 @@ class _Passes(NamedTuple):
     seed: np.uint32
 
     @classmethod
-    def of(cls, plan: Plan, seed: int, room: int) -> "_Passes":
+    def of(cls, plan: Plan, seed: int, room: int = 0) -> "_Passes":
+        room = room or max(_ROOM, 1 << (plan.passes - 1).bit_length())
         snr_db, tags = (np.pad(x.T, ((0, room - plan.passes), (0, 0))) for x in (plan.snr_db, plan.tags))
         return cls(snr_db.astype(np.float32), tags.astype(np.uint32), plan.passes, np.uint32(seed))
 
@@ -69,9 +70,14 @@ class _Passes(NamedTuple):
         return noise_keys(self.seed, rows, self.tags[index, phases]), self.snr_db[index, phases]
 
 
+def _group(rows: int) -> int:
+    """How many passes are vectorised. It divides the room."""
+    return 2 if rows >= 16 * jax.sharding.get_abstract_mesh().size else 8
+
+
 def _ranks(system: System, link: Link, rows: Array, inputs: Array, labels: Array, passes: _Passes) -> Array:
     """The true class's rank, for each image and pass. Passes are vectorised in groups, which bounds memory."""
-    group = 2 if len(rows) >= 16 * jax.device_count() else 8  # both divide the room
+    group = _group(len(rows))
     symbols = system.transmit(inputs)
 
     def send(index: Array) -> Symbols:
@@ -94,11 +100,17 @@ def plan(link: Link, snr_db: np.ndarray, draws: int, *, weighted: bool = True) -
     return link, estimators.drawn(snr_db, draws)
 
 
+def call(link: Link, plan: Plan, example: np.ndarray) -> Call:
+    """What `sweep` runs on inputs like this one."""
+    passes = _Passes.of(plan, 0)
+    return Call(_ranks, (example, np.int32(0)), (passes,), (link,), lambda rows: -(-plan.passes // _group(rows)))
+
+
 def _scored(
     system: Frozen, link: Link, plan: Plan, inputs: np.ndarray, labels: np.ndarray, seed: int, title: str
 ) -> Iterator[tuple[np.ndarray, Scores]]:
     """A few rows at a time, with their scores."""
-    passes = _Passes.of(plan, seed, max(_ROOM, 1 << (plan.passes - 1).bit_length()))
+    passes = _Passes.of(plan, seed)
     for rows, ranks in system.map(_ranks, (inputs, labels), passes, static=(link,), title=title):
         yield rows, np.array([plan.scores(rows, ranks[:, : plan.passes] < k) for k in (1, TOP)])
 

@@ -16,7 +16,7 @@ from jaxwir.data.arrays import Pictures
 from jaxwir.data.dataset import Dataset, Split
 from jaxwir.errors import JaxwirError, suggest
 from jaxwir.evaluation.halves import Halves, Sends, identify
-from jaxwir.evaluation.inference import Frozen
+from jaxwir.evaluation.inference import Call, Frozen
 from jaxwir.report import results
 from jaxwir.runs import checkpoint, migrations, train
 from jaxwir.runs.assembler import Assembler
@@ -63,6 +63,7 @@ class Run(abc.ABC):
 
     Assembly: ClassVar[type[Assembler]]
     Row: ClassVar[Any]
+    calls: ClassVar[Callable[[Any], list[Call]]]  # what the sweep of an assembly runs on the devices
 
     def __init__(
         self, path: str | os.PathLike[str], dataset: Dataset | None = None, precision: str | None = None

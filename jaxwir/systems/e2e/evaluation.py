@@ -11,7 +11,7 @@ from jaxwir.config import plugins, snr
 from jaxwir.data.dataset import Split
 from jaxwir.errors import JaxwirError
 from jaxwir.evaluation import estimators, sweep
-from jaxwir.evaluation.inference import Frozen
+from jaxwir.evaluation.inference import Call, Frozen
 from jaxwir.report.results import SplitName
 from jaxwir.systems.e2e import assembly
 from jaxwir.systems.e2e.model import LabelSender, Unsplit
@@ -32,6 +32,16 @@ def estimator_title(link: Link, estimator: str) -> Estimator:
 def classify(model: Unsplit, _rows: Array, images: Array, labels: Array) -> tuple[Array, Array]:
     logits = model.classify(images)
     return logits.argmax(1), sweep.rank(logits, labels)
+
+
+def calls(assembly_: assembly.Assembly) -> list[Call]:
+    """The system's sweep, as the config asks for it."""
+    settings, side = assembly_.settings, assembly_.settings["data"]["image_size"]
+    options = settings["sweep"]
+    job = Evaluation(
+        assembly_, settings["channel"], snr.points(options["snr_db"]), options["draws"], options["estimator"]
+    )
+    return [sweep.call(job.link, job.plan, np.zeros((side, side, 3), np.uint8))]
 
 
 class Evaluation:

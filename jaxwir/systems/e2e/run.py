@@ -33,6 +33,7 @@ def _send(model: SplitClassifier, link: Link, rows: Array, pixels: Array, snr_db
 class Run(trained.Run):
     Assembly = assembly.Assembly
     Row = e2e_rows.Row
+    calls = staticmethod(evaluation.calls)
 
     @functools.cached_property
     def _unsplit(self) -> Frozen | None:

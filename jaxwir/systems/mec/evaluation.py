@@ -12,10 +12,12 @@ from PIL import Image
 from jaxwir.data import images
 from jaxwir.data.dataset import Split
 from jaxwir.evaluation import estimators
-from jaxwir.evaluation.halves import Halves
+from jaxwir.evaluation.halves import Halves, classify, embed
+from jaxwir.evaluation.inference import Call
 from jaxwir.evaluation.nearest import unit
 from jaxwir.io import packing
 from jaxwir.report.results import SplitName
+from jaxwir.systems.mec.assembly import Assembly
 from jaxwir.systems.mec.report.rows import JPEG_QUALITY, RECALL_AT, ClassRow, Row, Scheme
 
 _SCORES = 2**22  # held at a time by each thread
@@ -81,3 +83,9 @@ def evaluate(halves: Halves, queries: Split, gallery: Split, split: SplitName) -
             recall, mean_precision = (round(float(values[own].mean()), 6) for values in (guesses[:, 0], precision))
             by_class.append(ClassRow(label, halves.classes[label], recall, mean_precision, int(own.sum()), split))
     return sorted(rows, key=lambda row: row.point), by_class
+
+
+def calls(assembly: Assembly) -> list[Call]:
+    """What `evaluate` runs on the devices."""
+    side, features = assembly.settings["data"]["image_size"], np.zeros(assembly.settings["features"], np.float32)
+    return [Call(embed, (np.zeros((side, side, 3), np.uint8),)), Call(classify, (features,))]

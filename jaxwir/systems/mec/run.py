@@ -17,6 +17,7 @@ from jaxwir.systems.mec.report import rows as mec_rows
 class Run(trained.Run):
     Assembly = assembly.Assembly
     Row = mec_rows.Row
+    calls = staticmethod(evaluation.calls)
 
     def halves(self) -> Halves:
         return self._halves("features", self.config["features"])

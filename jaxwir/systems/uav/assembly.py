@@ -44,6 +44,11 @@ class Assembly(Assembler):
     def other_rates(self) -> list[float]:
         return sorted(set(self.settings["sensing"]["other_rates"]) - {self.settings["sensing"]["rate"]})
 
+    @property
+    def trained_rates(self) -> tuple[float, ...]:
+        others = self.other_rates if self.settings["stages"]["rates"]["epochs"] else []
+        return tuple(sorted([self.settings["sensing"]["rate"], *others]))
+
     def _classifier(self, rngs: nnx.Rngs) -> Any:
         section = self.settings["classifier"]
         classifier = self._part("classifier", rngs, classes=self.classes)

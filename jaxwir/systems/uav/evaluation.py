@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array
 
-from jaxwir.config import plugins
+from jaxwir.config import plugins, snr
 from jaxwir.data.dataset import Split
 from jaxwir.evaluation import estimators, quality
-from jaxwir.evaluation.inference import Frozen
+from jaxwir.evaluation.inference import Call, Frozen
 from jaxwir.nn.pretrained import standardise
 from jaxwir.report.results import SplitName
 from jaxwir.systems.uav import orders, trials
@@ -58,6 +58,15 @@ def _reconstruct(
         scores = [measure(original, y.astype(float)) for measure in (quality.psnr_db, quality.ssim) for y in pair]
         found.append((scores, pair[1]))
     return found
+
+
+def calls(assembly: Assembly) -> list[Call]:
+    """What an `Evaluation` at the config's gains runs on the devices."""
+    link, layout = assembly.link, assembly.layout
+    image = np.zeros((layout.size, layout.size, 3), np.uint8)
+    gains_db = [*link.gains_db, *snr.gains(assembly.settings["sweep"]["gain_db"])]
+    reconstruct = Call(_reconstruct, (image,), static=(assembly.trained_rates,))
+    return [*trials.calls(link, image, gains_db, layout.grid**2), reconstruct]
 
 
 class Evaluation:
@@ -134,9 +143,7 @@ class Evaluation:
         images, labels = self._examples.images, self._examples.labels
         places = (2 * np.arange(EXAMPLES) + 1) * len(labels) // (2 * EXAMPLES)
         shown = labels.argsort(kind="stable")[np.unique(places)]
-        settings = self._parts.settings
-        trained = self._parts.other_rates if settings["stages"]["rates"]["epochs"] else []
-        rates = tuple(sorted([settings["sensing"]["rate"], *trained]))
+        rates = self._parts.trained_rates
         totals, kept = np.zeros((len(rates), 4)), dict[int, list]()
         for rows, found in self._model.map(_reconstruct, (images,), static=(rates,), title="reconstruction"):
             totals += [[values.sum(dtype=float) for values in scores] for scores, _ in found]

@@ -17,7 +17,7 @@ from jaxwir.report.results import SplitName
 from jaxwir.runs import trained
 from jaxwir.runs.trained import Data
 from jaxwir.runtime import hosts
-from jaxwir.systems.uav import assembly, messages
+from jaxwir.systems.uav import assembly, evaluation, messages
 from jaxwir.systems.uav.evaluation import Evaluation
 from jaxwir.systems.uav.model import Drone, to_pixels
 from jaxwir.systems.uav.report import rows as uav_rows
@@ -60,6 +60,7 @@ def _receive(model: Drone, _rows: Array, *fields: Array) -> tuple[Array, Array]:
 class Run(trained.Run):
     Assembly = assembly.Assembly
     Row = uav_rows.Row
+    calls = staticmethod(evaluation.calls)
 
     def is_swept(self) -> bool:
         rivals = (row for row in self.results if (row.policy, row.split, row.gains) == ("random", "test", "fixed"))

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxwir.data import images as pictures
 from jaxwir.data.dataset import Split
-from jaxwir.evaluation.inference import Frozen, Lazy
+from jaxwir.evaluation.inference import Call, Frozen, Lazy
 from jaxwir.evaluation.sweep import noise_keys
 from jaxwir.io import progress
 from jaxwir.nn.pretrained import standardise
@@ -47,11 +47,14 @@ def _survey(model: Drone, link: Uplink, rows: Array, images: Array, gains_db: Ar
     return Survey(gain_db, logits, reinforce.greedy(logits), ranks, guess)  # type: ignore[arg-type]
 
 
-def survey(model: Frozen, link: Uplink, images: np.ndarray, gains_db: Sequence[float], seed: int) -> Survey:
+def _padded(gains_db: Sequence[float]) -> np.ndarray:
     count = len(gains_db)
-    padded = np.pad(np.array(gains_db, np.float32), (0, max(_ROOM, 1 << (count - 1).bit_length()) - count))
-    found = model.collect(_survey, (images,), padded, np.uint32(seed), static=(link,), title="policies")
-    used = [*range(count), -1]
+    return np.pad(np.array(gains_db, np.float32), (0, max(_ROOM, 1 << (count - 1).bit_length()) - count))
+
+
+def survey(model: Frozen, link: Uplink, images: np.ndarray, gains_db: Sequence[float], seed: int) -> Survey:
+    found = model.collect(_survey, (images,), _padded(gains_db), np.uint32(seed), static=(link,), title="policies")
+    used = [*range(len(gains_db)), -1]
     return Survey(found.gain_db[:, used], found.logits[:, used], found.masks[:, used], found.ranks, found.guess)
 
 
@@ -103,3 +106,12 @@ def send_jpegs(model: Frozen, examples: Split, budgets: np.ndarray) -> tuple[np.
     fits = sizes[:, None] <= budgets[..., None]
     rungs, sent = np.where(fits, np.arange(fits.shape[-1]), 0).max(-1), fits.any(-1)
     return _send_whole(model, examples, rungs, whole.jpeg, "jpeg") & sent, np.take_along_axis(sizes, rungs, 1) * sent
+
+
+def calls(link: Uplink, image: np.ndarray, gains_db: Sequence[float], blocks: int) -> list[Call]:
+    """What `survey` and the three ways of sending run."""
+    return [
+        Call(_survey, (image,), (_padded(gains_db), np.uint32(0)), (link,)),
+        Call(_blocks_right, (image, np.int32(0), np.ones(blocks, bool))),
+        Call(_picture_right, (image, np.int32(0))),
+    ]
