@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 from collections.abc import Callable
 from inspect import signature
 from typing import Any
@@ -104,10 +103,12 @@ def _report(args: argparse.Namespace) -> None:
 
 
 def _profile_on_target(config: Any, classes: int, target: str, *, as_json: bool) -> None:
-    os.environ["JAX_PLATFORMS"] = "cpu"  # before JAX is imported: its CUDA plugin complains if it finds no GPU
+    import jax
+
     from jaxwir.report.tables import Table
     from jaxwir.runtime import targets
 
+    jax.config.update("jax_platforms", "cpu")  # or the CUDA plugin looks for a GPU, and complains
     costs = jaxwir.profile(config, classes, target=target)
     if as_json:
         print(json.dumps([{k: v for k, v in c._asdict().items() if k != "memory_bytes"} for c in costs], indent=2))

@@ -14,6 +14,7 @@ from support import ROOT, SMALL_VGG, refusal, tiny_flags
 import jaxwir
 from jaxwir.data.batches import Feed, Window
 from jaxwir.data.dataset import Split
+from jaxwir.evaluation import counts
 from jaxwir.runtime import devices
 
 needs_plugin = pytest.mark.skipif(
@@ -29,7 +30,6 @@ def python(*words, cache):
 
 
 def test_what_cannot_be_compiled_is_refused_in_one_line(capsys, monkeypatch):
-    monkeypatch.setattr(os, "environ", os.environ.copy())
     assert "did you mean 'h100'" in refusal(capsys, "profile", "--target=h200")
     assert "one of its cells" in refusal(capsys, "profile", "--target=h100", "--config=study")
     monkeypatch.setattr(importlib.metadata, "entry_points", lambda **_: [])
@@ -80,8 +80,6 @@ assert jax.config.values == before
 
 @needs_plugin
 def test_the_loop_over_tiles_counts_as_if_every_tile_were_sent(monkeypatch):
-    from jaxwir.evaluation import counts
-
     texts, count = [], counts.count
     monkeypatch.setattr(counts, "count", lambda text, trips: texts.append(text) or count(text, trips))
     skipped = "sensing", "rates", "policy_image", "policy_gain", "sensing_again", "classifier_again"
