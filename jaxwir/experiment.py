@@ -55,7 +55,7 @@ def _prepare(config: Config, workdir: Folder | None, data: Data | None) -> tuple
 
 
 def dry_run(config: Config, workdir: Folder | None = None) -> list[str]:
-    """One line for each piece of work that `run` would do. It tries every part on shapes, and reads no data."""
+    """One line for each piece of work that `run` would do. It tries every plug-in on shapes, and reads no data."""
     settings, folder, _ = _prepare(config, workdir, None)
     if settings["system"] == "study":
         return study.dry_run(settings, folder)

@@ -7,9 +7,10 @@ from jaxwir.config.loading import (
     flatten,
     load_config,
     override,
-    parts,
+    plugin_sections,
     split_name,
     stage,
+    typed,
     with_defaults,
 )
 from jaxwir.config.rules import Settings
@@ -22,8 +23,9 @@ __all__ = [
     "flatten",
     "load_config",
     "override",
-    "parts",
+    "plugin_sections",
     "split_name",
     "stage",
+    "typed",
     "with_defaults",
 ]

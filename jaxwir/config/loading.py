@@ -1,4 +1,4 @@
-"""Loading, overriding and checking a config. Below this layer a config is a plain dictionary."""
+"""Loading, overriding and checking a config. Systems read it as typed settings, and workdirs record it as a dictionary."""
 
 import ast
 import copy
@@ -17,7 +17,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxwir.config import plugins
-from jaxwir.config.rules import Schema, Settings
+from jaxwir.config.rules import Schema, Settings, read
 from jaxwir.errors import JaxwirError, blamed_on, suggest
 from jaxwir.io import files
 
@@ -56,32 +56,27 @@ def flatten(settings: Mapping[str, Any]) -> Settings:
     return flat
 
 
-def _open_sections(schema: Schema) -> set[str]:
-    """Those whose entries have names that the user chooses."""
-    return {field.partition(".")[0] for field in schema.fields if ".*." in field}
-
-
 def _pattern(schema: Schema, field: str) -> str:
     """The field as the schema spells it."""
     section, *rest = field.split(".")
-    return ".".join([section, "*", *rest[1:]]) if rest and section in _open_sections(schema) else field
+    return ".".join([section, "*", *rest[1:]]) if rest and section in schema.entries else field
 
 
-def _part_of(schema: Schema, field: str) -> str | None:
-    """The kind of part whose section holds this field."""
-    owners = (part for part in schema.parts if _pattern(schema, field).startswith(f"{part}."))
-    return next((part.removesuffix("s.*") for part in owners), None)
+def _plugin_of(schema: Schema, field: str) -> str | None:
+    """The kind of plug-in whose section holds this field."""
+    owners = (path for path in schema.plugins if _pattern(schema, field).startswith(f"{path}."))
+    return next((path.removesuffix("s.*") for path in owners), None)
 
 
-def parts(settings: Mapping[str, Any]) -> Iterator[tuple[str, Settings]]:
+def plugin_sections(settings: Mapping[str, Any]) -> Iterator[tuple[str, Settings]]:
     """Each section that names a plug-in, with its kind."""
-    for part in _schema(settings).parts:
-        section = settings[part.removesuffix(".*")]
-        yield from ((part.removesuffix("s.*"), one) for one in (section.values() if "*" in part else [section]))
+    for path in _schema(settings).plugins:
+        section = settings[path.removesuffix(".*")]
+        yield from ((path.removesuffix("s.*"), one) for one in (section.values() if "*" in path else [section]))
 
 
 def _require_known(schema: Schema, field: str) -> None:
-    if _pattern(schema, field) not in schema.fields and not _part_of(schema, field):  # a signature checks its options
+    if _pattern(schema, field) not in schema.fields and not _plugin_of(schema, field):  # a signature checks its options
         words = field.split(".")
         known = [name.replace("*", words[1] if len(words) > 1 else "NAME") for name in schema.fields]
         same_leaf = [name for name in known if name.split(".")[-1] == words[-1]]
@@ -92,7 +87,7 @@ def _require_known(schema: Schema, field: str) -> None:
 def _check_field(schema: Schema, field: str, value: Any) -> None:
     _require_known(schema, field)
     if rule := schema.fields.get(_pattern(schema, field)):
-        kind, holds, words = rule
+        holds, words, kind = rule
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         typed = is_number and isinstance(value, kind | int) if kind in (int, float) else isinstance(value, kind)
         if not (typed and holds(value)):
@@ -101,11 +96,11 @@ def _check_field(schema: Schema, field: str, value: Any) -> None:
 
 def _complete_entries(schema: Schema, settings: Settings) -> None:
     """Check the names that the user chose, and give their entries the fields that may be left out."""
-    for section in _open_sections(schema):
+    for section in schema.entries:
         for name, entry in settings.get(section, {}).items():
             if not re.fullmatch(r"[a-z0-9_]{1,40}", name):  # it becomes a part of files' names
                 raise JaxwirError(f"a name in {section} takes up to 40 of a to z, 0 to 9 and _, not {name!r}")
-            settings[section][name] = copy.deepcopy(schema.defaults.get(section, {})) | entry
+            settings[section][name] = schema.defaults(section) | entry
 
 
 def _required(schema: Schema, settings: Settings) -> Iterator[str]:
@@ -122,6 +117,11 @@ def _plain(value: Any) -> Any:
     raise JaxwirError(f"a config holds numbers, text and lists, not {value!r}; name code as 'module:attribute'")
 
 
+def typed(settings: Settings) -> Any:
+    """Checked settings as their system's frozen dataclass."""
+    return read(_schema(settings).kind, settings)
+
+
 def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
     """A config as the plain dictionary that a workdir records, once every field is known to be right."""
     settings = {"system": DEFAULT_SYSTEM} | json.loads(json.dumps(ConfigDict(config).to_dict(), default=_plain))
@@ -131,22 +131,23 @@ def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
     _complete_entries(schema, settings)
     if missing := set(_required(schema, settings)) - flatten(settings).keys():
         raise JaxwirError(f"the config lacks {min(missing)}; start from a preset of configs/{settings['system']}.py")
-    schema.complete(settings)
-    for kind, section in parts(settings):
+    schema.kind.settle(settings)
+    typed(settings).check()
+    for kind, section in plugin_sections(settings):
         section["name"] = plugins.full_name(kind, section["name"])
     return settings
 
 
 def defaults(kind: str, name: str) -> Settings:
-    """A part's options that have a plain default."""
+    """A plug-in's options that have a plain default."""
     found = plugins.defaults(plugins.resolve(kind, name))
     return {option: value for option, value in found.items() if isinstance(value, int | float | str)}
 
 
 def with_defaults(settings: Settings) -> Settings:
-    """The settings with each part's options spelt out, so that a run outlasts a change of some default."""
+    """The settings with each plug-in's options spelt out, so that a run outlasts a change of some default."""
     resolved = copy.deepcopy(settings)
-    for kind, section in parts(resolved):
+    for kind, section in plugin_sections(resolved):
         section.update(defaults(kind, section["name"]) | section)
     return resolved
 
@@ -160,7 +161,8 @@ def _literal(text: str) -> Any:
 
 def _parse(schema: Schema, field: str, value: Any) -> Any:
     """Text from a command line as the value that it spells. A list needs no brackets, and its words no quotes."""
-    kind = schema.fields.get(_pattern(schema, field), [None])[0]
+    rule = schema.fields.get(_pattern(schema, field))
+    kind = rule and rule.kind
     if not isinstance(value, str) or kind in (str, object):
         return value
     if kind is list:
@@ -169,12 +171,12 @@ def _parse(schema: Schema, field: str, value: Any) -> Any:
 
 
 def override(config: ConfigDict | Mapping[str, Any], overrides: Mapping[str, Any]) -> ConfigDict:
-    """A copy with these dotted fields changed. A part given another name loses the options that it cannot take."""
+    """A copy with these dotted fields changed. A plug-in given another name loses the options that it cannot take."""
     settings = ConfigDict(config).to_dict()
     schema = _schema(settings)
     for field, value in sorted(overrides.items(), key=lambda item: not item[0].endswith(".name")):
         *path, leaf = field.split(".")
-        if ".".join(path) in _open_sections(schema) and value in ("", None):
+        if ".".join(path) in schema.entries and value in ("", None):
             if settings[path[0]].pop(leaf, None) is None:
                 raise JaxwirError(f"there is no {field} to remove; {suggest(leaf, settings[path[0]])}")
             continue
@@ -183,9 +185,9 @@ def override(config: ConfigDict | Mapping[str, Any], overrides: Mapping[str, Any
         for name in path:
             section = section.setdefault(name, {})
         section[leaf] = _parse(schema, field, value)
-        if leaf == "name" and _pattern(schema, field) in schema.fields and (kind := _part_of(schema, field)):
-            part = plugins.resolve(kind, plugins.full_name(kind, value))
-            for option in [k for k in section if k != "name" and not plugins.takes(part, k)]:
+        if leaf == "name" and _pattern(schema, field) in schema.fields and (kind := _plugin_of(schema, field)):
+            plugin = plugins.resolve(kind, plugins.full_name(kind, value))
+            for option in [k for k in section if k != "name" and not plugins.takes(plugin, k)]:
                 del section[option]
     return ConfigDict(settings, type_safe=False)
 

@@ -1,4 +1,4 @@
-"""Parts named by `"module:attribute"` strings. Built-in parts go the same way as a user's own."""
+"""Plug-ins named by `"module:attribute"` strings. Built-in ones go the same way as a user's own."""
 
 import inspect
 import os
@@ -17,7 +17,7 @@ BUILT_IN = {
     "network": ("jaxwir.nn.cnns", "PaperCnn", "CompactCnn"),
     "reward": ("jaxwir.systems.uav.rewards", "reciprocal", "exponential"),
 }
-"""For each kind of part, the module in which a name without a colon is looked up, and the parts there."""
+"""For each kind of plug-in, the module in which a name without a colon is looked up, and the plug-ins there."""
 
 # jaxwir passes these itself, so they are not options.
 _SUPPLIED = {"classes", "shape", "symbols", "dtype", "rngs"}
@@ -72,7 +72,7 @@ def load(kind: str, section: Mapping[str, Any]) -> tuple[Callable, dict[str, Any
 
 
 def build(kind: str, section: Mapping[str, Any], **supplied: Any) -> Any:
-    """Call a part's factory with its options, and with those of `supplied` that it asks for."""
+    """Call a plug-in's factory with its options, and with those of `supplied` that it asks for."""
     factory, options = load(kind, section)
     with blamed_on(f"building the {kind} {section['name']}"):
         return factory(**options, **{name: value for name, value in supplied.items() if takes(factory, name)})
@@ -96,6 +96,6 @@ def hashable(options: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
 
 
 def title(kind: str, section: Mapping[str, Any]) -> str:
-    """A part and its options in one line, such as "rayleigh, equalizer=zf"."""
+    """A plug-in and its options in one line, such as "rayleigh, equalizer=zf"."""
     options = (f"{key}={str(value).removesuffix('.0')}" for key, value in sorted(section.items()) if key != "name")
     return ", ".join([section["name"].removeprefix(f"{BUILT_IN[kind][0]}:"), *options])

@@ -49,10 +49,10 @@ def points(spec: Snrs, noun: str = "SNR", most: int = MOST_POINTS) -> list[float
 
 
 def single(spec: Snrs, noun: str = "SNR") -> float:
-    level, *more = points(spec, noun)
+    first, *more = points(spec, noun)
     if more:
         raise JaxwirError(f"give one {noun}; sweep takes a list")
-    return level
+    return first
 
 
 def gains(spec: Snrs) -> list[float]:

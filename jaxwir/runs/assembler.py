@@ -1,14 +1,14 @@
 """What a system makes of checked settings and a number of classes: a model, its first weights, and its stages."""
 
 import abc
-import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from flax import nnx
 from jax.typing import DTypeLike
 
-from jaxwir.config import Settings, plugins
+from jaxwir.config import Settings, plugins, typed
+from jaxwir.config.rules import RunSettings
 from jaxwir.data.batches import Augment
 from jaxwir.data.dataset import Dataset
 from jaxwir.runtime import devices, pure
@@ -18,16 +18,16 @@ from jaxwir.training.steps import Stage
 PROBE_BATCH = 2
 
 
-@dataclasses.dataclass(frozen=True)
-class Assembler(abc.ABC):
+class Assembler[S: RunSettings](abc.ABC):
     BORDER: ClassVar[str]  # how `jnp.pad` fills what a shift uncovers
 
-    settings: Settings
-    classes: int
+    def __init__(self, config: Settings, classes: int) -> None:
+        self.config, self.classes = config, classes
+        self.settings: S = typed(config)
 
     @abc.abstractmethod
     def check(self) -> None:
-        """Try the parts on shapes alone, so that a mistake gives a sentence and not a tracer's error."""
+        """Try the plug-ins on shapes alone, so that a mistake gives a sentence and not a tracer's error."""
 
     @abc.abstractmethod
     def builder(self, *args: Any, **kwargs: Any) -> Callable[[], Any]:
@@ -41,19 +41,19 @@ class Assembler(abc.ABC):
         return pure.initialise(self.builder(*data.pixel_statistics()))
 
     def augment(self) -> Augment:
-        return Augment(**self.settings["augment"], border=self.BORDER)
+        return Augment(**vars(self.settings.augment), border=self.BORDER)
 
     @property
     def _dtype(self) -> DTypeLike:
-        return devices.compute_dtype(self.settings["precision"])
+        return devices.compute_dtype(self.settings.precision)
 
     @property
     def _recipes(self) -> dict[str, Recipe]:
-        return {name: Recipe(**fields) for name, fields in self.settings["stages"].items()}
+        return {name: Recipe(**vars(stage)) for name, stage in vars(self.settings.stages).items()}
 
     def _title(self, kind: str) -> str:
-        return f"the {kind} {self.settings[kind]['name']}"
+        return f"the {kind} {getattr(self.settings, kind)['name']}"
 
-    def _part(self, kind: str, rngs: nnx.Rngs, **supplied: Any) -> Any:
+    def _plugin(self, kind: str, rngs: nnx.Rngs, **supplied: Any) -> Any:
         """What the config's section of this kind names, built."""
-        return plugins.build(kind, self.settings[kind], dtype=self._dtype, rngs=rngs, **supplied)
+        return plugins.build(kind, getattr(self.settings, kind), dtype=self._dtype, rngs=rngs, **supplied)

@@ -49,9 +49,9 @@ def _cost(name: str, programs: Iterable[tuple[jax.stages.Traced, int]], data_byt
 
 def costs(assembly: Assembler, sweep: Callable[[Any], Iterable[Call]], mesh: Mesh) -> list[ProgramCost]:
     """One for each stage, and one for the calls that `sweep(assembly)` lists."""
-    side, found = assembly.settings["data"]["image_size"], []
+    side, found = assembly.settings.data.image_size, []
     images = min(_IMAGES, 2**31 // (side * side * 3))
-    key = jax.ShapeDtypeStruct((), jax.eval_shape(jax.random.key, 0).dtype, sharding=devices.replicated(mesh))
+    key: Any = jax.ShapeDtypeStruct((), jax.eval_shape(jax.random.key, 0).dtype, sharding=devices.replicated(mesh))
     with backends.using("accelerator"), targets.uncached():
         blueprint, shapes = pure.outline(assembly.builder())
         weights: Any = {name: np.ones(x.shape, x.dtype) for name, x in shapes.items()}

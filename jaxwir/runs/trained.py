@@ -16,7 +16,7 @@ from jaxwir.data.arrays import Pictures
 from jaxwir.data.dataset import Dataset, Split
 from jaxwir.errors import JaxwirError, suggest
 from jaxwir.evaluation.halves import Halves, Sends, identify
-from jaxwir.evaluation.inference import Call, Frozen
+from jaxwir.evaluation.inference import Frozen
 from jaxwir.report import results
 from jaxwir.runs import checkpoint, migrations, train
 from jaxwir.runs.assembler import Assembler
@@ -48,9 +48,9 @@ def bind(folder: Workdir, settings: config.Settings, data: Dataset) -> None:
     folder.describe(data)
 
 
-def trainer(parts: Assembler, blueprint: pure.Blueprint, data: Dataset, folder: Workdir) -> train.Trainer:
-    seed, every_s = parts.settings["seed"], parts.settings["checkpoint_every_s"]
-    return train.Trainer(blueprint, data, parts.augment(), seed, folder.checkpoints, folder.events, every_s)
+def trainer(assembly: Assembler, blueprint: pure.Blueprint, data: Dataset, folder: Workdir) -> train.Trainer:
+    seed, every_s = assembly.settings.seed, assembly.settings.checkpoint_every_s
+    return train.Trainer(blueprint, data, assembly.augment(), seed, folder.checkpoints, folder.events, every_s)
 
 
 def has_finished(folder: Workdir, stage: str, recipe: Recipe, recorded_in: Workdir | None = None) -> bool:
@@ -63,7 +63,7 @@ class Run(abc.ABC):
 
     Assembly: ClassVar[type[Assembler]]
     Row: ClassVar[Any]
-    calls: ClassVar[Callable[[Any], list[Call]]]  # what the sweep of an assembly runs on the devices
+    calls: ClassVar[Any]  # lists the `inference.Call`s of an assembly's sweep
 
     def __init__(
         self, path: str | os.PathLike[str], dataset: Dataset | None = None, precision: str | None = None
@@ -77,6 +77,7 @@ class Run(abc.ABC):
         self.classes: list[str] = manifest["data"]["classes"]
         devices.prepare()
         self._assembly: Any = self.Assembly(self.config, len(self.classes))
+        self._settings = self._assembly.settings
         self._stages = self._assembly.stages()
         if not has_finished(self._folder, self._stages[-1].name, self._stages[-1].recipe):
             raise JaxwirError(f"{self.path} has not finished training; run its training command again to resume")
@@ -91,7 +92,7 @@ class Run(abc.ABC):
 
     @abc.abstractmethod
     def sweep(self) -> list:
-        """Measure the accuracy over the link's levels."""
+        """Measure the accuracy over the link's SNRs or gains."""
 
     @abc.abstractmethod
     def predict(self, pictures: Pictures) -> Any:
@@ -144,20 +145,20 @@ class Run(abc.ABC):
 
     def halves(self) -> Halves:
         """The model as it is indexed with, served and exported."""
-        raise JaxwirError(f"{self.path} is a {self.config['system']} run; only e2e and mec runs can be deployed")
+        raise JaxwirError(f"{self.path} is a {self._settings.system} run; only e2e and mec runs can be deployed")
 
     @functools.cached_property
     def _identity(self) -> str:
         """Of the weights as they are stored, so that no migration parts a run from its indexes and bundles."""
-        return identify(self.config["data"]["image_size"], self._last.weights)
+        return identify(self._settings.data.image_size, self._last.weights)
 
     def _halves(self, sends: Sends, width: int) -> Halves:
-        return Halves(self._model, self._identity, sends, self.config["data"]["image_size"], width, self.classes)
+        return Halves(self._model, self._identity, sends, self._settings.data.image_size, width, self.classes)
 
     def _data(self, data: Data | None) -> Dataset:
         if data is not None or self._dataset is None:
             source = os.fspath(data) if isinstance(data, os.PathLike) else data
-            dataset = sources.load(**self.config["data"] | ({} if source is None else {"source": source}))
+            dataset = sources.load(**vars(self._settings.data) | ({} if source is None else {"source": source}))
             self._folder.require_same_data(dataset.fingerprint, dataset.title)
             self._dataset = dataset
         return self._dataset
@@ -168,10 +169,10 @@ class Run(abc.ABC):
             raise JaxwirError(f"split must be test or validation, not {split!r}")
         return getattr(self._data(data), split)
 
-    def _sweep_options(self, **given: Any) -> dict[str, Any]:
+    def _sweep_options(self, **given: Any) -> Any:
         """The config's `sweep` section, with the arguments that were given in its place."""
         changes = {f"sweep.{name}": value for name, value in given.items() if value is not None}
-        return config.check(config.override(self.config, changes))["sweep"]
+        return config.typed(config.check(config.override(self.config, changes))).sweep
 
     def _save(self, measure: Callable[[], Mapping[Path, list]], kinds: Mapping[Path, Any]) -> Mapping[Path, list]:
         """Add what `measure` gives to these files of rows, and report. A file that cannot take it fails first."""
@@ -184,7 +185,7 @@ class Run(abc.ABC):
         return found
 
     def _pixels(self, pictures: Pictures) -> np.ndarray:
-        return arrays.pixels_of(pictures, self.config["data"]["image_size"])
+        return arrays.pixels_of(pictures, self._settings.data.image_size)
 
     def _labels(self, probabilities: np.ndarray) -> list[str]:
         return [self.classes[index] for index in probabilities.argmax(1)]

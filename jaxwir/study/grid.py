@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jaxwir.config import snr
+from jaxwir.config import snr, typed
 from jaxwir.config.rules import Settings
 from jaxwir.errors import JaxwirError
-from jaxwir.study.settings import BASELINES, MATCHED
+from jaxwir.study.settings import BASELINES, MATCHED, StudySettings
 from jaxwir.systems.e2e.report.rows import Training
 
 MOST_CELLS = 10_000
@@ -60,20 +60,21 @@ class Point(NamedTuple):
         return "mixed" if ":" in self.regime else "fixed" if self.regime else "none"
 
 
-def _points(settings: Settings) -> Iterator[Point]:
-    for name, figure in settings["figures"].items():
-        for key in figure["schemes"]:
-            scheme = settings["schemes"][key]
-            cuts = sorted({scheme["cut"], *scheme["other_cuts"]}) if figure["every_cut"] else [scheme["cut"]]
-            trained = ([""], [0]) if scheme["codec"] in BASELINES else (figure["train_snr_db"], cuts)
-            for rest in itertools.product(*trained, figure["symbols"], figure["snr_db"]):
+def _points(settings: StudySettings) -> Iterator[Point]:
+    for name, figure in settings.figures.items():
+        for key in figure.schemes:
+            scheme = settings.schemes[key]
+            cuts = sorted({scheme.cut, *scheme.other_cuts}) if figure.every_cut else [scheme.cut]
+            trained = ([""], [0]) if scheme.codec in BASELINES else (figure.train_snr_db, cuts)
+            for rest in itertools.product(*trained, figure.symbols, figure.snr_db):
                 yield Point(name, key, *rest)
 
 
 class Grid:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.points = list(itertools.islice(_points(settings), MOST_POINTS + 1))
+    def __init__(self, config: Settings) -> None:
+        self._config = config
+        self.settings: StudySettings = typed(config)
+        self.points = list(itertools.islice(_points(self.settings), MOST_POINTS + 1))
         self.snr_db: dict[Cell, set[float]] = {}
         """Every cell, with the SNRs that it must be measured at."""
         for point in self.points:
@@ -84,20 +85,20 @@ class Grid:
 
     def cells(self, point: Point) -> list[Cell]:
         """One for each seed."""
-        scheme = self.settings["schemes"][point.scheme]
-        symbols = 0 if scheme["codec"] == "unsplit" else point.symbols
-        rest = scheme["backbone"], point.cut, scheme["codec"], symbols, point.train_snr_db
-        return [Cell(seed, *rest) for seed in self.settings["seeds"]]
+        scheme = self.settings.schemes[point.scheme]
+        symbols = 0 if scheme.codec == "unsplit" else point.symbols
+        rest = scheme.backbone, point.cut, scheme.codec, symbols, point.train_snr_db
+        return [Cell(seed, *rest) for seed in self.settings.seeds]
 
     def table(self) -> dict[str, Cell]:
         """The cell whose cost each scheme of the table shows."""
-        table, schemes = self.settings["table"], self.settings["schemes"]
-        points = {key: Point("", key, "", schemes[key]["cut"], table["symbols"], 0) for key in table["schemes"]}
+        table, schemes = self.settings.table, self.settings.schemes
+        points = {key: Point("", key, "", schemes[key].cut, table.symbols, 0) for key in table.schemes}
         return {key: self.cells(point)[0] for key, point in points.items()}
 
     def config(self, cell: Cell) -> Settings:
         """The e2e config that trains this cell by itself. A baseline's is good for its backbone and its link."""
-        own = self.settings
+        own = self._config
         shared = ("precision", "checkpoint_every_s", "data", "augment", "channel", "label_smoothing", "stages")
         return {
             "system": "e2e",

@@ -84,9 +84,9 @@ class Pool:
                 top1_sd=_spread(by_seed[:, 0]),
                 seeds=len(by_seed),
                 images=scores.shape[1],
-                channel=channel_title(settings["channel"]),
-                title=settings["schemes"][point.scheme]["title"],
-                x=settings["figures"][point.figure]["x"],
+                channel=channel_title(settings.channel),
+                title=settings.schemes[point.scheme].title,
+                x=settings.figures[point.figure].x,
                 **accuracies,
                 **self._gap(point),
             )

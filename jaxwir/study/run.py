@@ -38,9 +38,10 @@ class Study(NamedTuple):
 
 def _checked_grid(settings: config.Settings) -> Grid:
     """What would fail every cell, or is a plain misspelling, is refused at once."""
-    for kind, section in config.parts(settings):
+    for kind, section in config.plugin_sections(settings):
         plugins.load(kind, section)
-    grid, link = Grid(settings), assembly.link(settings["channel"])
+    grid = Grid(settings)
+    link = assembly.link(grid.settings.channel)
     if not link.has_capacity and any(cell.codec == "jpeg" for cell in grid.snr_db):
         raise JaxwirError("the jpeg baseline needs the capacity of a built-in channel; take it out of the figures")
     return grid
@@ -107,7 +108,7 @@ def run(settings: config.Settings, folder: Workdir, load: Callable[[], Dataset])
     with hosts.led(folder.locked()):
         work = _missing(grid, store)
         trained.bind(folder, settings, data)
-        progress.say(f"{settings['name']}: {len(grid.snr_db):,} cells in {folder.path}; {len(work):,} tasks are left")
+        progress.say(f"{grid.settings.name}: {len(grid.snr_db):,} cells in {folder.path}; {len(work):,} tasks are left")
         worker = Worker(grid, store, shapes, data)
         worker.work_through(work)
         hosts.lead(lambda: _write(grid, store, shapes, worker.failures))

@@ -1,10 +1,10 @@
 """The fields of a study."""
 
-from collections.abc import Iterable
-from typing import Any, Final
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Final, Literal
 
-from jaxwir.config import snr
-from jaxwir.config.rules import FLAG, Rule, Settings, between, list_of, one_of, schema
+from jaxwir.config import rules, snr
+from jaxwir.config.rules import Plugin, Rule, Section, Settings, between, list_of, read_by
 from jaxwir.errors import JaxwirError, suggest
 from jaxwir.systems.e2e import settings as e2e
 
@@ -32,58 +32,76 @@ def _require_among(field: str, name: str, choices: Iterable[str]) -> None:
         raise JaxwirError(f"{field} names {name!r}, which the study does not define; {suggest(name, choices)}")
 
 
-def _complete(settings: Settings) -> None:
-    schemes, figures = settings["schemes"], settings["figures"]
-    for stage in ("backbone", "codec"):
-        if not settings["stages"][stage]["epochs"]:
-            raise JaxwirError(f"stages.{stage}.epochs is 0, and a study's cells share that stage")
-    if taken := (settings["codecs"].keys() & BASELINES) | (figures.keys() & {TABLE}):
-        raise JaxwirError(f"the name {min(taken)!r} is jaxwir's own; give that codec or figure another")
-    for key, scheme in schemes.items():
-        scheme["title"] = scheme["title"] or key
-        _require_among(f"schemes.{key}.backbone", scheme["backbone"], settings["backbones"])
-        _require_among(f"schemes.{key}.codec", scheme["codec"], [*settings["codecs"], *BASELINES])
-        if (scheme["codec"] in BASELINES) == bool(scheme["cut"]):
-            raise JaxwirError(f"schemes.{key}.cut must be 0 for a baseline, and 1 or more for a codec")
-    for field, section in (("table", settings["table"]), *((f"figures.{k}", figure) for k, figure in figures.items())):
-        section["schemes"] = list(dict.fromkeys(section["schemes"]))
-        for name in section["schemes"]:
-            _require_among(f"{field}.schemes", name, schemes)
-    for figure in figures.values():
-        figure["snr_db"] = snr.points(figure["snr_db"], most=MOST_SNRS)
-        figure["train_snr_db"], figure["symbols"] = _regimes(figure["train_snr_db"]), sorted(set(figure["symbols"]))
-    settings["seeds"] = sorted(set(settings["seeds"]))
-
-
 def _names(fewest: int) -> Rule:
     def holds(values: list) -> bool:
         return len(values) >= fewest and all(isinstance(value, str) for value in values)
 
-    return list, holds, f"a list of {fewest} or more schemes' names"
+    return Rule(holds, f"a list of {fewest} or more schemes' names")
 
 
-_FIELDS: dict[str, Rule] = {
-    "seeds": list_of(int, 0, 2**31 - 1, 100, fewest=1),
-    "together": between(int, 1, 1024),
-    "schemes.*.title": (str, lambda text: len(text) <= 200 and text.isprintable(), "one line of up to 200 letters"),
-    "schemes.*.backbone": (str, bool, "one of the study's backbones"),
-    "schemes.*.codec": (str, bool, "one of the study's codecs, or a baseline"),
-    "schemes.*.cut": between(int, 0),
-    "schemes.*.other_cuts": list_of(int, 1, 10_000, 200),
-    "figures.*.x": one_of("snr_db", "symbols", "device_macs"),
-    "figures.*.schemes": _names(1),
-    "figures.*.symbols": list_of(int, 1, e2e.MOST_SYMBOLS, 64, fewest=1),
-    "figures.*.snr_db": (object, snr.points, ""),
-    "figures.*.train_snr_db": (object, _regimes, "matched, an SNR, low:high, or a list of those"),
-    "figures.*.every_cut": FLAG,
-    "table.schemes": _names(0),
-    "table.symbols": between(int, 1, e2e.MOST_SYMBOLS),
-    **{field: e2e.SCHEMA.fields[field] for field in ("augment.cutmix", "sweep.draws", "sweep.estimator")},
-}
-_DEFAULTS: dict[str, Settings] = {
-    "schemes": {"title": "", "cut": 0, "other_cuts": []},
-    "figures": {"train_snr_db": MATCHED, "every_cut": False},
-}
+class Scheme(Section):
+    backbone: Annotated[str, Rule(bool, "one of the study's backbones")]
+    codec: Annotated[str, Rule(bool, "one of the study's codecs, or a baseline")]
+    title: Annotated[str, Rule(lambda s: len(s) <= 200 and s.isprintable(), "one line of up to 200 letters")] = ""
+    cut: Annotated[int, between(0)] = 0
+    other_cuts: Annotated[tuple[int, ...], list_of(int, 1, 10_000, 200)] = ()
 
-SCHEMA = schema(_FIELDS, ("backbones.*", "codecs.*", "channel"), e2e.STAGES, _complete)._replace(defaults=_DEFAULTS)
-del SCHEMA.fields["seed"]
+
+class Figure(Section):
+    x: Literal["snr_db", "symbols", "device_macs"]
+    schemes: Annotated[tuple[str, ...], _names(1)]
+    symbols: Annotated[tuple[int, ...], list_of(int, 1, e2e.MOST_SYMBOLS, 64, fewest=1)]
+    snr_db: Annotated[tuple[float, ...], read_by(snr.points)]
+    train_snr_db: Annotated[tuple[str, ...], read_by(_regimes, "matched, an SNR, low:high, or a list of those")] = (
+        MATCHED,
+    )
+    every_cut: bool = False
+
+
+class Table(Section):
+    schemes: Annotated[tuple[str, ...], _names(0)]
+    symbols: Annotated[int, between(1, e2e.MOST_SYMBOLS)]
+
+
+class StudySettings(rules.CommonSettings):
+    augment: e2e.Augmentation
+    seeds: Annotated[tuple[int, ...], list_of(int, 0, 2**31 - 1, 100, fewest=1)]
+    together: Annotated[int, between(1, 1024)]
+    backbones: Mapping[str, Plugin]
+    codecs: Mapping[str, Plugin]
+    channel: Plugin
+    schemes: Mapping[str, Scheme]
+    figures: Mapping[str, Figure]
+    table: Table
+    stages: e2e.Stages
+    sweep: e2e.Estimation
+
+    @staticmethod
+    def settle(settings: Settings) -> None:
+        for key, scheme in settings["schemes"].items():
+            scheme["title"] = scheme["title"] or key
+        for section in (settings["table"], *settings["figures"].values()):
+            section["schemes"] = list(dict.fromkeys(section["schemes"]))
+        for figure in settings["figures"].values():
+            figure["snr_db"] = snr.points(figure["snr_db"], most=MOST_SNRS)
+            figure["train_snr_db"], figure["symbols"] = _regimes(figure["train_snr_db"]), sorted(set(figure["symbols"]))
+        settings["seeds"] = sorted(set(settings["seeds"]))
+
+    def check(self) -> None:
+        for name, stage in (("backbone", self.stages.backbone), ("codec", self.stages.codec)):
+            if not stage.epochs:
+                raise JaxwirError(f"stages.{name}.epochs is 0, and a study's cells share that stage")
+        if taken := (self.codecs.keys() & BASELINES) | (self.figures.keys() & {TABLE}):
+            raise JaxwirError(f"the name {min(taken)!r} is jaxwir's own; give that codec or figure another")
+        for key, scheme in self.schemes.items():
+            _require_among(f"schemes.{key}.backbone", scheme.backbone, self.backbones)
+            _require_among(f"schemes.{key}.codec", scheme.codec, [*self.codecs, *BASELINES])
+            if (scheme.codec in BASELINES) == bool(scheme.cut):
+                raise JaxwirError(f"schemes.{key}.cut must be 0 for a baseline, and 1 or more for a codec")
+        shown = {"table": self.table.schemes} | {f"figures.{key}": one.schemes for key, one in self.figures.items()}
+        for field, names in shown.items():
+            for name in names:
+                _require_among(f"{field}.schemes", name, self.schemes)
+
+
+SCHEMA = rules.Schema(StudySettings)

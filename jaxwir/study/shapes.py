@@ -10,7 +10,7 @@ from jaxwir.systems.e2e.profiling import Shape
 
 
 class Shapes:
-    """Cells share their parts, so each part is traced once."""
+    """Cells share their backbones and codecs, so each is traced once."""
 
     def __init__(self, grid: Grid, classes: int) -> None:
         self._grid, self._classes = grid, classes
@@ -35,12 +35,12 @@ class Shapes:
     def device_cost(self, cell: Cell) -> Cost:
         if cell.codec == "jpeg":
             return Cost(0, 0)
-        parts = self.assembly(cell)
+        assembly = self.assembly(cell)
         if (key := (cell.backbone, cell.cut)) not in self._halves:
-            (self._halves[key],) = profiling.backbone_costs(parts, [parts.settings["cut"]])
+            (self._halves[key],) = profiling.backbone_costs(assembly, [assembly.settings.cut])
         shape, front, back = self._halves[key]
-        return cost.total([front, back if cell.is_baseline else profiling.codec_costs(parts, shape)[0]])
+        return cost.total([front, back if cell.is_baseline else profiling.codec_costs(assembly, shape)[0]])
 
     def cost_row(self, scheme: str, cell: Cell) -> CostRow:
-        title = self._grid.settings["schemes"][scheme]["title"]
+        title = self._grid.settings.schemes[scheme].title
         return CostRow(scheme, title, cell.cut, cell.symbols, *self.device_cost(cell))

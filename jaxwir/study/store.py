@@ -34,7 +34,7 @@ class Store:
 
     def __init__(self, folder: Workdir, grid: Grid) -> None:
         self.folder, self._grid = folder, grid
-        self._method = json.dumps([grid.settings["channel"], grid.settings["sweep"]], sort_keys=True)
+        self._method = json.dumps([grid.settings.channel, vars(grid.settings.sweep)], sort_keys=True)
 
     def backbone(self, cell: Cell) -> Workdir:
         return Workdir(self.folder.backbones / cell.backbone_name)
@@ -67,7 +67,7 @@ class Store:
                 self.run(cell).require_compatible(self._grid.config(cell))
 
     def is_trained(self, folder: Workdir, stage: str) -> bool:
-        recipe = Recipe(**self._grid.settings["stages"][stage])
+        recipe = Recipe(**vars(getattr(self._grid.settings.stages, stage)))
         return not recipe.epochs or trained.has_finished(folder, stage, recipe, self.folder)
 
     def _scores(self, cell: Cell) -> Path:

@@ -29,7 +29,7 @@ def _runs(cells: Iterable[Cell], fields: int) -> Iterator[list[Cell]]:
 
 def missing(grid: Grid, store: Store) -> Iterator[Task]:
     """One seed after another, so that a study that is cut short has whole curves."""
-    most = grid.settings["together"]
+    most = grid.settings.together
     for on_backbone in _runs((cell for cell in sorted(grid.snr_db) if not store.read(cell)), 2):
         untrained = [c for c in on_backbone if not (c.is_baseline or store.is_trained(store.run(c), "codec"))]
         waiting = [cell for cell in on_backbone if cell.is_baseline or cell in untrained]

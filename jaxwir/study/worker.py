@@ -47,12 +47,14 @@ class _Backbone:
     """One backbone and seed, and what its cells share of it."""
 
     def __init__(self, cell: Cell, shapes: Shapes, folder: Workdir, data: Dataset) -> None:
-        self.name, self._parts, self._data = cell.backbone_name, shapes.assembly(cell), data
-        self._stage = self._parts.stages()[0]
-        self._trainer = trained.trainer(self._parts, pure.outline(self._build)[0], data, folder)
+        self.name, self._assembly, self._data = cell.backbone_name, shapes.assembly(cell), data
+        self._stage = self._assembly.stages()[0]
+        self._trainer = trained.trainer(self._assembly, pure.outline(self._build)[0], data, folder)
 
     def _build(self) -> Unsplit:
-        return Unsplit(Standardise(*self._data.pixel_statistics()), self._parts.backbone(self._parts.streams()[0]))
+        return Unsplit(
+            Standardise(*self._data.pixel_statistics()), self._assembly.backbone(self._assembly.streams()[0])
+        )
 
     def train(self) -> None:
         self._trainer.finish(self._stage, 0, lambda: pure.initialise(self._build))
@@ -128,7 +130,7 @@ class Worker:
         ends = first_weights(), trainer.weights(stage)
         for index, (cell, member) in enumerate(zip(cells, group.members, strict=True)):
             run = self._store.run(cell)
-            hosts.lead(functools.partial(run.record, member.settings, self._data))
+            hosts.lead(functools.partial(run.record, member.config, self._data))
             for done, weights in zip(member.stages(), ends, strict=False):
                 steps = done.steps(len(self._data.train))
                 if checkpoint.latest_step(run.checkpoints / done.name) != steps:
@@ -137,8 +139,11 @@ class Worker:
         hosts.lead(lambda: remove_tree(folder.checkpoints))
 
     def _joint(self, cells: Sequence[Cell]) -> None:
-        parts, run = self._shapes.assembly(cells[0]), self._store.run(cells[0])
-        trainer, (_, codec, joint) = trained.trainer(parts, self._blueprint(cells[0]), self._data, run), parts.stages()
+        assembly, run = self._shapes.assembly(cells[0]), self._store.run(cells[0])
+        trainer, (_, codec, joint) = (
+            trained.trainer(assembly, self._blueprint(cells[0]), self._data, run),
+            assembly.stages(),
+        )
         with hosts.led(run.locked()):
             trainer.finish(joint, 2, lambda: trainer.weights(codec))
 
@@ -147,18 +152,18 @@ class Worker:
 
     def _sweep(self, cells: Sequence[Cell]) -> None:
         (cell,), test = cells, self._data.test
-        parts, snr_db = self._shapes.assembly(cell), sorted(self._grid.snr_db[cell])
-        job = Evaluation(parts, parts.settings["channel"], snr_db, **self._grid.settings["sweep"])
+        assembly, snr_db = self._shapes.assembly(cell), sorted(self._grid.snr_db[cell])
+        job = Evaluation(assembly, assembly.settings.channel, snr_db, **vars(self._grid.settings.sweep))
         notes: Sequence[object] = [""] * len(snr_db)
         if cell.codec == "unsplit":
             scores = np.array([[self._shared(cell).answers[1] < k] * len(snr_db) for k in (1, sweep.TOP)])
         elif cell.codec == "label":
             scores = job.label_scores(self._shared(cell).answers[0], test)
         elif cell.codec == "jpeg":
-            scores, notes = self._shared(cell).jpeg.scores(job.link, job.plan, parts.data_symbols, cell.seed)
+            scores, notes = self._shared(cell).jpeg.scores(job.link, job.plan, assembly.data_symbols, cell.seed)
         else:
-            trainer = trained.trainer(parts, self._blueprint(cell), self._data, self._store.run(cell))
-            model = train.frozen(trainer.blueprint, trainer.weights(parts.stages()[-1]))
+            trainer = trained.trainer(assembly, self._blueprint(cell), self._data, self._store.run(cell))
+            model = train.frozen(trainer.blueprint, trainer.weights(assembly.stages()[-1]))
             scores = job.scores(model, test.images, test.labels)
         texts = np.array([str(note) for note in notes])
         measured = Measured(np.array(snr_db), scores, texts, self._shapes.device_cost(cell).macs)

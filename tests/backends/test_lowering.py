@@ -46,7 +46,7 @@ def zeros(shapes):
 
 
 def lower_step(blueprint, weights, stage, parts):
-    side = parts.settings["data"]["image_size"]
+    side = parts.settings.data.image_size
     stepper = Stepper(blueprint, weights, stage, 100, parts.classes, parts.augment(), devices.mesh_for(1))
     stepper._mesh = MESH
     window = Window(np.zeros((64, side, side, 3), np.uint8), np.zeros(64, np.int32), np.zeros((4, BATCH), np.int32))

@@ -215,7 +215,7 @@ def test_what_belongs_to_the_other_system_is_refused(run, shared, capsys):
 @pytest.mark.parametrize("preset", ["quick", "small", "fast", "paper"])
 def test_every_preset_fits_together(preset):
     parts = Assembly(config.check(jaxwir.load_config(f"uav:{preset}")), 30)
-    side = parts.settings["data"]["image_size"]
+    side = parts.settings.data.image_size
 
     def answer(images):
         model = parts.builder()()

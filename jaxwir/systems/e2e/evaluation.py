@@ -13,7 +13,7 @@ from jaxwir.errors import JaxwirError
 from jaxwir.evaluation import estimators, sweep
 from jaxwir.evaluation.inference import Call, Frozen
 from jaxwir.report.results import SplitName
-from jaxwir.systems.e2e import assembly
+from jaxwir.systems.e2e.assembly import Assembly, link, pilots
 from jaxwir.systems.e2e.model import LabelSender, Unsplit
 from jaxwir.systems.e2e.report.rows import Estimator, Row, Scheme, Training
 
@@ -34,13 +34,10 @@ def classify(model: Unsplit, _rows: Array, images: Array, labels: Array) -> tupl
     return logits.argmax(1), sweep.rank(logits, labels)
 
 
-def calls(assembly_: assembly.Assembly) -> list[Call]:
+def calls(assembly: Assembly) -> list[Call]:
     """The system's sweep, as the config asks for it."""
-    settings, side = assembly_.settings, assembly_.settings["data"]["image_size"]
-    options = settings["sweep"]
-    job = Evaluation(
-        assembly_, settings["channel"], snr.points(options["snr_db"]), options["draws"], options["estimator"]
-    )
+    options, side = assembly.settings.sweep, assembly.settings.data.image_size
+    job = Evaluation(assembly, assembly.settings.channel, snr.points(options.snr_db), options.draws, options.estimator)
     return [sweep.call(job.link, job.plan, np.zeros((side, side, 3), np.uint8))]
 
 
@@ -48,17 +45,17 @@ class Evaluation:
     """One channel and one list of SNRs. Every scheme meets the same images and the same noise."""
 
     def __init__(
-        self, parts: assembly.Assembly, channel: Mapping[str, Any], snr_db: Sequence[float], draws: int, estimator: str
+        self, assembly: Assembly, channel: Mapping[str, Any], snr_db: Sequence[float], draws: int, estimator: str
     ) -> None:
         if len(snr_db) * draws > MOST_DRAWS:
             raise JaxwirError(f"{len(snr_db):,} SNRs times {draws:,} draws is over {MOST_DRAWS:,}; lower one of them")
-        link = assembly.link(channel)
-        self._parts, self._channel, self._snr_db, self._draws = parts, channel, snr_db, draws
-        self._estimator = estimator_title(link, estimator)
-        self.link, self.plan = sweep.plan(link, np.array(snr_db), draws, weighted=estimator == "auto")
+        own = link(channel)
+        self._assembly, self._channel, self._snr_db, self._draws = assembly, channel, snr_db, draws
+        self._estimator = estimator_title(own, estimator)
+        self.link, self.plan = sweep.plan(own, np.array(snr_db), draws, weighted=estimator == "auto")
 
     def _rows(self, scheme: Scheme, curve: sweep.Curve, images: int, split: SplitName) -> list[Row]:
-        low, high = snr.interval(self._parts.settings["train_snr_db"])
+        low, high = snr.interval(self._assembly.settings.train_snr_db)
         trained_at = f"{low:g}" if low == high else f"{low:g} to {high:g}"
         rows, table = [], np.array(curve)
         for index, snr_db in enumerate(self._snr_db):
@@ -77,7 +74,7 @@ class Evaluation:
                     images=images,
                     split=split,
                     channel=channel_title(self._channel),
-                    symbols=self._parts.data_symbols + assembly.pilots(self._channel),
+                    symbols=self._assembly.data_symbols + pilots(self._channel),
                     training=training if scheme == "e2e" else "none",
                     train_snr_db=trained_at if scheme == "e2e" else "",
                     estimator=self._estimator,
@@ -87,14 +84,14 @@ class Evaluation:
         return rows
 
     def _sweep(self, system: Frozen, inputs: np.ndarray, labels: np.ndarray, title: str) -> sweep.Curve:
-        return sweep.sweep(system, self.link, self.plan, inputs, labels, seed=self._parts.settings["seed"], title=title)
+        return sweep.sweep(system, self.link, self.plan, inputs, labels, seed=self._assembly.settings.seed, title=title)
 
     def scores(self, system: Frozen, inputs: np.ndarray, labels: np.ndarray) -> sweep.Scores:
-        seed = self._parts.settings["seed"]
+        seed = self._assembly.settings.seed
         return sweep.scores(system, self.link, self.plan, inputs, labels, seed=seed, title="sweep")
 
     def _sender(self) -> Frozen:
-        return Frozen(LabelSender(self._parts.classes, self._parts.data_symbols))
+        return Frozen(LabelSender(self._assembly.classes, self._assembly.data_symbols))
 
     def label_scores(self, guesses: np.ndarray, examples: Split) -> sweep.Scores:
         return self.scores(self._sender(), guesses, examples.labels)[[0, 0]]

@@ -11,7 +11,7 @@ from jaxwir.evaluation import cost
 from jaxwir.evaluation.cost import Cost
 from jaxwir.nn.backbones import Chain
 from jaxwir.runtime import pure
-from jaxwir.systems.e2e import assembly
+from jaxwir.systems.e2e.assembly import Assembly
 
 Shape = tuple[int, ...]
 
@@ -46,12 +46,12 @@ def _layer_costs(build: Callable[[], Chain], shape: Shape) -> Iterator[tuple[Sha
         yield shape, own
 
 
-def backbone_costs(parts: assembly.Assembly, cuts: Sequence[int] | None = None) -> list[tuple[Shape, Cost, Cost]]:
+def backbone_costs(assembly: Assembly, cuts: Sequence[int] | None = None) -> list[tuple[Shape, Cost, Cost]]:
     """The features' shape and the two halves' costs, by default at every cut."""
-    side, build = parts.settings["data"]["image_size"], lambda: parts.backbone(nnx.Rngs(0))
+    side, build = assembly.settings.data.image_size, lambda: assembly.backbone(nnx.Rngs(0))
     backbone = nnx.eval_shape(build)
     cuts, found = cuts or range(1, backbone.depth + 1), []
-    parts.require_cut(backbone, max(cuts))
+    assembly.require_cut(backbone, max(cuts))
     if (type(backbone).front, type(backbone).back) == (Chain.front, Chain.back):  # each layer is traced only once
         shapes, costs = zip(*_layer_costs(build, (side, side, 3)), strict=True)
         return [(shapes[cut], cost.total(costs[: cut + 1]), cost.total(costs[cut + 1 :])) for cut in cuts]
@@ -62,17 +62,17 @@ def backbone_costs(parts: assembly.Assembly, cuts: Sequence[int] | None = None) 
     return found
 
 
-def codec_costs(parts: assembly.Assembly, shape: Shape) -> tuple[Cost, Cost]:
-    trace = _tracer(lambda: nnx.List(parts.codec(shape, nnx.Rngs(0))))
+def codec_costs(assembly: Assembly, shape: Shape) -> tuple[Cost, Cost]:
+    trace = _tracer(lambda: nnx.List(assembly.codec(shape, nnx.Rngs(0))))
     values, encoder = trace(lambda pair, x: pair[0](x), shape)
     return encoder, trace(lambda pair, x: pair[1](x), values)[1]
 
 
 def at_every_cut(settings: Settings, classes: int) -> list[CutCost]:
     """MACs of convolutions, dense layers and GDN, and trainable parameters."""
-    parts, rows = assembly.Assembly(settings | {"cut": 1}, classes), []
-    parts.check()
-    for cut, (shape, front, back) in enumerate(backbone_costs(parts), 1):
-        encoder, decoder = codec_costs(parts, shape)
+    assembly, rows = Assembly(settings | {"cut": 1}, classes), []
+    assembly.check()
+    for cut, (shape, front, back) in enumerate(backbone_costs(assembly), 1):
+        encoder, decoder = codec_costs(assembly, shape)
         rows.append(CutCost(cut, shape, *cost.total([front, encoder]), *cost.total([decoder, back])))
     return rows

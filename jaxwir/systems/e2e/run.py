@@ -23,6 +23,7 @@ from jaxwir.runs.trained import Data, Prediction
 from jaxwir.systems.e2e import assembly, evaluation
 from jaxwir.systems.e2e.model import SplitClassifier
 from jaxwir.systems.e2e.report import rows as e2e_rows
+from jaxwir.systems.e2e.settings import E2eSettings
 
 
 def _send(model: SplitClassifier, link: Link, rows: Array, pixels: Array, snr_db: Array, seed: Array) -> PyTree:
@@ -31,6 +32,7 @@ def _send(model: SplitClassifier, link: Link, rows: Array, pixels: Array, snr_db
 
 
 class Run(trained.Run):
+    _settings: E2eSettings
     Assembly = assembly.Assembly
     Row = e2e_rows.Row
     calls = staticmethod(evaluation.calls)
@@ -45,11 +47,11 @@ class Run(trained.Run):
         return config.with_defaults(config.check(changed))["channel"]
 
     def is_swept(self) -> bool:
-        channel, options = self._channel(None), self.config["sweep"]
-        estimator = evaluation.estimator_title(assembly.link(channel), options["estimator"])
-        wanted = "e2e", evaluation.channel_title(channel), "test", options["draws"], estimator
+        channel, options = self._channel(None), self._settings.sweep
+        estimator = evaluation.estimator_title(assembly.link(channel), options.estimator)
+        wanted = "e2e", evaluation.channel_title(channel), "test", options.draws, estimator
         done = {r.snr_db for r in self.results if (r.scheme, r.channel, r.split, r.draws, r.estimator) == wanted}
-        return done.issuperset(snr.points(options["snr_db"]))
+        return done.issuperset(snr.points(options.snr_db))
 
     def sweep(
         self,
@@ -69,10 +71,8 @@ class Run(trained.Run):
         the run's own data is now. Arguments left out come from the config.
         """
         options = self._sweep_options(draws=draws, estimator=estimator)
-        points = snr.points(options["snr_db"] if snr_db is None else snr_db)
-        job = evaluation.Evaluation(
-            self._assembly, self._channel(channel), points, options["draws"], options["estimator"]
-        )
+        points = snr.points(options.snr_db if snr_db is None else snr_db)
+        job = evaluation.Evaluation(self._assembly, self._channel(channel), points, options.draws, options.estimator)
         path = self._folder.results
 
         def measure() -> dict[Path, list[e2e_rows.Row]]:

@@ -76,7 +76,7 @@ class Group:
         self.members, self._first, self._shape = members, members[0], shape
         banks: dict[str, list[int]] = {}
         for index, member in enumerate(members):
-            banks.setdefault(repr((member.settings["codec"], member.settings["symbols"])), []).append(index)
+            banks.setdefault(repr((member.settings.codec, member.settings.symbols)), []).append(index)
         self._banks = list(banks.values())
 
     def _bank(self, indices: Sequence[int]) -> Bank:
@@ -86,13 +86,13 @@ class Group:
     def blueprint(self) -> pure.Blueprint:
         def build() -> Together:
             pixels, backbone = Standardise((0, 0, 0), (1, 1, 1)), self._first.backbone(nnx.Rngs(0))
-            return Together(pixels, backbone, list(map(self._bank, self._banks)), self._first.settings["cut"])
+            return Together(pixels, backbone, list(map(self._bank, self._banks)), self._first.settings.cut)
 
         return pure.outline(build)[0]
 
     def stage(self) -> Stage:
         settings, (_, own, *_) = self._first.settings, self._first.stages()
-        objective = SummedCrossEntropy(settings["label_smoothing"], link(settings["channel"]))
+        objective = SummedCrossEntropy(settings.label_smoothing, link(settings.channel))
         return dataclasses.replace(own, objective=objective, trains=("banks",), stacked=True)
 
     def first_weights(self, backbone: Weights) -> Weights:
@@ -101,7 +101,7 @@ class Group:
         for name, array in pure.initialise(lambda: nnx.List(list(map(self._bank, self._banks)))).items():
             settings = [self.members[index].settings for index in self._banks[int(name.partition(".")[0])]]
             is_snr = name.partition(".")[2] == "snr_db"
-            own = [np.array(snr.interval(one["train_snr_db"]), np.float32) if is_snr else array for one in settings]
+            own = [np.array(snr.interval(one.train_snr_db), np.float32) if is_snr else array for one in settings]
             stacked[f"banks.{name}"] = np.stack(own)
         return stacked
 

@@ -87,5 +87,5 @@ def evaluate(halves: Halves, queries: Split, gallery: Split, split: SplitName) -
 
 def calls(assembly: Assembly) -> list[Call]:
     """What `evaluate` runs on the devices."""
-    side, features = assembly.settings["data"]["image_size"], np.zeros(assembly.settings["features"], np.float32)
+    side, features = assembly.settings.data.image_size, np.zeros(assembly.settings.features, np.float32)
     return [Call(embed, (np.zeros((side, side, 3), np.uint8),)), Call(classify, (features,))]

@@ -12,15 +12,17 @@ from jaxwir.runs import trained
 from jaxwir.runs.trained import Data, Prediction
 from jaxwir.systems.mec import assembly, evaluation
 from jaxwir.systems.mec.report import rows as mec_rows
+from jaxwir.systems.mec.settings import MecSettings
 
 
 class Run(trained.Run):
+    _settings: MecSettings
     Assembly = assembly.Assembly
     Row = mec_rows.Row
     calls = staticmethod(evaluation.calls)
 
     def halves(self) -> Halves:
-        return self._halves("features", self.config["features"])
+        return self._halves("features", self._settings.features)
 
     def is_swept(self) -> bool:
         return any(row.split == "test" for row in self.results)

@@ -1,8 +1,10 @@
 """The fields of a mec config."""
 
 import re
+from typing import Annotated
 
-from jaxwir.config.rules import Rule, Settings, between, schema
+from jaxwir.config import rules
+from jaxwir.config.rules import Plugin, Rule, Section, Share, StageSettings, between
 from jaxwir.errors import JaxwirError
 
 
@@ -13,18 +15,31 @@ def _has_a_group(pattern: str) -> bool:
         return False
 
 
-def _complete(settings: Settings) -> None:
-    if not settings["stages"]["network"]["epochs"]:
-        raise JaxwirError("stages.network.epochs is 0, so the network would never be trained")
+class Data(rules.Data):
+    track: Annotated[str, Rule(_has_a_group, "empty, or a regular expression with a group")]
 
 
-_FIELDS: dict[str, Rule] = {
-    "data.track": (str, _has_a_group, "empty, or a regular expression with a group"),
-    "augment.cutmix": between(float, 0, 1),
-    "augment.warp": between(float, 0, 1),
-    "augment.blur": between(float, 0, 64),
-    "augment.light": between(float, 0, 2),
-    "features": between(int, 2, 4096),
-}
+class Augmentation(rules.Augmentation):
+    cutmix: Share
+    warp: Share
+    blur: Annotated[float, between(0, 64)]
+    light: Annotated[float, between(0, 2)]
 
-SCHEMA = schema(_FIELDS, ("network",), ("network",), _complete)
+
+class Stages(Section):
+    network: StageSettings
+
+
+class MecSettings(rules.RunSettings):
+    data: Data
+    augment: Augmentation
+    network: Plugin
+    features: Annotated[int, between(2, 4096)]
+    stages: Stages
+
+    def check(self) -> None:
+        if not self.stages.network.epochs:
+            raise JaxwirError("stages.network.epochs is 0, so the network would never be trained")
+
+
+SCHEMA = rules.Schema(MecSettings)

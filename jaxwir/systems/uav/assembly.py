@@ -18,56 +18,57 @@ from jaxwir.runs.assembler import PROBE_BATCH, Assembler
 from jaxwir.runtime import pure
 from jaxwir.systems.uav import objectives
 from jaxwir.systems.uav.model import Drone, Layout
+from jaxwir.systems.uav.settings import UavSettings
 from jaxwir.systems.uav.uplink import Uplink
 from jaxwir.training.steps import Stage
 
 _PRETRAINING_VALUES = 2**25
 
 
-class Assembly(Assembler):
+class Assembly(Assembler[UavSettings]):
     BORDER = "reflect"  # black borders would look like content
 
     @property
     def link(self) -> Uplink:
-        return Uplink(**dict(plugins.hashable(self.settings["link"])))
+        return Uplink(**vars(self.settings.link))
 
     @property
     def measurements(self) -> int:
-        return sensing.measurements(self.settings["sensing"]["cell"], self.settings["sensing"]["rate"])
+        return sensing.measurements(self.settings.sensing.cell, self.settings.sensing.rate)
 
     @property
     def layout(self) -> Layout:
-        size, own = self.settings["data"]["image_size"], self.settings["sensing"]
-        return Layout(size, self.settings["grid"], own["cell"], self.measurements * own["bits"])
+        size, own = self.settings.data.image_size, self.settings.sensing
+        return Layout(size, self.settings.grid, own.cell, self.measurements * own.bits)
 
     @property
     def other_rates(self) -> list[float]:
-        return sorted(set(self.settings["sensing"]["other_rates"]) - {self.settings["sensing"]["rate"]})
+        return sorted(set(self.settings.sensing.other_rates) - {self.settings.sensing.rate})
 
     @property
     def trained_rates(self) -> tuple[float, ...]:
-        others = self.other_rates if self.settings["stages"]["rates"]["epochs"] else []
-        return tuple(sorted([self.settings["sensing"]["rate"], *others]))
+        others = self.other_rates if self.settings.stages.rates.epochs else []
+        return tuple(sorted([self.settings.sensing.rate, *others]))
 
     def _classifier(self, rngs: nnx.Rngs) -> Any:
-        section = self.settings["classifier"]
-        classifier = self._part("classifier", rngs, classes=self.classes)
+        section = self.settings.classifier
+        classifier = self._plugin("classifier", rngs, classes=self.classes)
         if not isinstance(classifier, nnx.Module):
             raise JaxwirError(f"the classifier {section['name']} must be an nnx.Module")
-        if self.settings["pretrained"]["classifier"] and not isinstance(classifier, ResNet):
+        if self.settings.pretrained.classifier and not isinstance(classifier, ResNet):
             raise JaxwirError(f"pretrained.classifier is for the built-in ResNet; with {section['name']}, set it empty")
         return classifier
 
     def _policy(self, rngs: nnx.Rngs) -> Policy:
         span_db = self.link.gains_db[0], self.link.gains_db[-1]
-        options = {"grid": self.settings["grid"], "span_db": span_db, "dtype": self._dtype}
-        return Policy(**self.settings["policy"], **options, classes=self.classes, rngs=rngs)
+        options: dict[str, Any] = {"grid": self.settings.grid, "span_db": span_db, "dtype": self._dtype}
+        return Policy(**vars(self.settings.policy), **options, classes=self.classes, rngs=rngs)
 
     def _build(self) -> Drone:
-        rngs = nnx.Rngs(self.settings["seed"])
+        rngs = nnx.Rngs(self.settings.seed)
         classifier, policy = self._classifier(rngs.fork()), self._policy(rngs.fork())
-        options = {name: self.settings["sensing"][name] for name in ("cell", "bits", "stages", "width")}
-        rates = self.settings["sensing"]["rate"], *self.other_rates
+        options = {name: getattr(self.settings.sensing, name) for name in ("cell", "bits", "stages", "width")}
+        rates = self.settings.sensing.rate, *self.other_rates
         own, *others = (sensing.Sensing(rate=rate, **options, dtype=self._dtype, rngs=rngs) for rate in rates)
         return Drone(self.layout, own, others, policy, classifier)
 
@@ -75,11 +76,11 @@ class Assembly(Assembler):
         return self._build
 
     def objective(self) -> objectives.Reinforce:
-        reward, options = plugins.load("reward", self.settings["reward"])
-        return objectives.Reinforce(self.link, reward, plugins.hashable(options), **self.settings["reinforce"])
+        reward, options = plugins.load("reward", self.settings.reward)
+        return objectives.Reinforce(self.link, reward, plugins.hashable(options), **vars(self.settings.reinforce))
 
     def check(self) -> None:
-        objective, side = self.objective(), self.settings["data"]["image_size"]
+        objective, side = self.objective(), self.settings.data.image_size
         classifier, reward = self._title("classifier"), self._title("reward")
 
         def probe() -> None:
@@ -95,18 +96,16 @@ class Assembly(Assembler):
 
     def first_weights(self, data: Dataset) -> pure.Weights:
         """Random or pretrained networks, and sampling kernels pre-trained on an even sample of the training images."""
-        sources = {part: source for part, source in self.settings["pretrained"].items() if source}
+        sources = {part: source for part, source in vars(self.settings.pretrained).items() if source}
         arrays = {part: pretrained.read(source) for part, source in sources.items()}
         model = self._build()  # eagerly: most layers share a shape, so that compiles far less than one program
         for part, source in sources.items():
             pretrained.load(model.policy.image if part == "policy" else model.classifier.trunk, arrays[part], source)
         sample = data.train.images[:: max(data.train.images.size // _PRETRAINING_VALUES, 1)]
-        directions = sensing.principal_directions(standardise(sample), self.settings["sensing"]["cell"])
+        directions = sensing.principal_directions(standardise(sample), self.settings.sensing.cell)
         for each in (model.sensing, *model.rates):
             each.sampler.pretrain(directions)
         return jax.device_get(pure.split(model)[1])
 
     def stages(self) -> list[Stage]:
-        return objectives.stages(
-            self._recipes, self.objective(), self.settings["label_smoothing"], bool(self.other_rates)
-        )
+        return objectives.stages(self._recipes, self.objective(), self.settings.label_smoothing, bool(self.other_rates))

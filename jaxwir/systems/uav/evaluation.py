@@ -64,7 +64,7 @@ def calls(assembly: Assembly) -> list[Call]:
     """What an `Evaluation` at the config's gains runs on the devices."""
     link, layout = assembly.link, assembly.layout
     image = np.zeros((layout.size, layout.size, 3), np.uint8)
-    gains_db = [*link.gains_db, *snr.gains(assembly.settings["sweep"]["gain_db"])]
+    gains_db = [*link.gains_db, *snr.gains(assembly.settings.sweep.gain_db)]
     reconstruct = Call(_reconstruct, (image,), static=(assembly.trained_rates,))
     return [*trials.calls(link, image, gains_db, layout.grid**2), reconstruct]
 
@@ -74,7 +74,7 @@ class Evaluation:
 
     def __init__(
         self,
-        parts: Assembly,
+        assembly: Assembly,
         model: Frozen,
         examples: Split,
         split: SplitName,
@@ -82,11 +82,11 @@ class Evaluation:
         budgets: Sequence[int],
         baselines: bool,
     ) -> None:
-        self._parts, self._model, self._examples, self._split = parts, model, examples, split
+        self._assembly, self._model, self._examples, self._split = assembly, model, examples, split
         self._gains_db, self._budgets = gains_db, budgets
-        states, layout = len(parts.link.gains_db), parts.layout
+        states, layout = len(assembly.link.gains_db), assembly.layout
         survey = trials.survey(
-            model, parts.link, examples.images, [*parts.link.gains_db, *gains_db], parts.settings["seed"]
+            model, assembly.link, examples.images, [*assembly.link.gains_db, *gains_db], assembly.settings.seed
         )
         self._gain_db, self._masks = survey.gain_db[:, states:], survey.masks[:, states:]
 
@@ -100,13 +100,13 @@ class Evaluation:
         if baselines:
             self._by_gain["jpeg"] = trials.send_jpegs(model, examples, bits[:, :edge, 0])
             self._by_gain["thumbnail"] = trials.send_thumbnails(model, examples, bits[:, :edge, 0])
-        if baselines and survey.guess is not None and parts.settings["reinforce"]["guess_weight"]:
+        if baselines and survey.guess is not None and assembly.settings.reinforce.guess_weight:
             guessed = (survey.guess.argmax(1) == examples.labels)[:, None].repeat(edge, 1)
-            self._by_gain["label"] = guessed, np.full(guessed.shape, (parts.classes - 1).bit_length())
+            self._by_gain["label"] = guessed, np.full(guessed.shape, (assembly.classes - 1).bit_length())
 
     def rows(self) -> Iterator[Row]:
-        rate_bps = np.asarray(self._parts.link.rate_bps(self._gain_db), float)
-        whole_bits = self._parts.layout.bits(np.ones(self._masks.shape[-1], bool))
+        rate_bps = np.asarray(self._assembly.link.rate_bps(self._gain_db), float)
+        whole_bits = self._assembly.layout.bits(np.ones(self._masks.shape[-1], bool))
         for column, gain_db in enumerate([*self._gains_db, round(float(self._gain_db[:, -1].mean()), 2)]):
             for policy, (_, bits) in self._by_gain.items():
                 yield Row(
@@ -118,7 +118,7 @@ class Evaluation:
                     rate_bps=round(float(rate_bps[:, column].mean()), 2),
                     whole_latency_s=float(f"{(whole_bits / rate_bps[:, column]).mean():.6g}"),
                     gains="fixed" if column < len(self._gains_db) else "fading",
-                    reward=plugins.title("reward", self._parts.settings["reward"]),
+                    reward=plugins.title("reward", self._assembly.settings.reward),
                     images=len(self._examples),
                     split=self._split,
                 )
@@ -143,7 +143,7 @@ class Evaluation:
         images, labels = self._examples.images, self._examples.labels
         places = (2 * np.arange(EXAMPLES) + 1) * len(labels) // (2 * EXAMPLES)
         shown = labels.argsort(kind="stable")[np.unique(places)]
-        rates = self._parts.trained_rates
+        rates = self._assembly.trained_rates
         totals, kept = np.zeros((len(rates), 4)), dict[int, list]()
         for rows, found in self._model.map(_reconstruct, (images,), static=(rates,), title="reconstruction"):
             totals += [[values.sum(dtype=float) for values in scores] for scores, _ in found]

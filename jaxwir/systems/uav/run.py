@@ -21,6 +21,7 @@ from jaxwir.systems.uav import assembly, evaluation, messages
 from jaxwir.systems.uav.evaluation import Evaluation
 from jaxwir.systems.uav.model import Drone, to_pixels
 from jaxwir.systems.uav.report import rows as uav_rows
+from jaxwir.systems.uav.settings import UavSettings
 
 
 class Answer(NamedTuple):
@@ -58,6 +59,7 @@ def _receive(model: Drone, _rows: Array, *fields: Array) -> tuple[Array, Array]:
 
 
 class Run(trained.Run):
+    _settings: UavSettings
     Assembly = assembly.Assembly
     Row = uav_rows.Row
     calls = staticmethod(evaluation.calls)
@@ -65,12 +67,12 @@ class Run(trained.Run):
     def is_swept(self) -> bool:
         rivals = (row for row in self.results if (row.policy, row.split, row.gains) == ("random", "test", "fixed"))
         budgets = {row.blocks for row in uav_rows.read(self._folder, uav_rows.BudgetRow) if row.split == "test"}
-        options = self.config["sweep"]
-        has_gains = {row.gain_db for row in rivals}.issuperset(snr.gains(options["gain_db"]))
-        return has_gains and budgets.issuperset(self._budgets(options["budgets"]))
+        options = self._settings.sweep
+        has_gains = {row.gain_db for row in rivals}.issuperset(snr.gains(options.gain_db))
+        return has_gains and budgets.issuperset(self._budgets(options.budgets))
 
     def _budgets(self, budgets: Sequence[int]) -> list[int]:
-        return sorted({min(budget, self.config["grid"] ** 2) for budget in budgets})
+        return sorted({min(budget, self._settings.grid**2) for budget in budgets})
 
     def sweep(
         self,
@@ -88,7 +90,7 @@ class Run(trained.Run):
         is now. Arguments left out come from the config.
         """
         options = self._sweep_options(budgets=budgets)
-        gains_db = snr.gains(options["gain_db"] if gain_db is None else gain_db)
+        gains_db = snr.gains(options.gain_db if gain_db is None else gain_db)
         kinds = uav_rows.RateRow, uav_rows.BudgetRow, uav_rows.CountRow, uav_rows.Row  # the last marks the sweep done
         paths = {uav_rows.path(self._folder, kind): kind for kind in kinds}
 
@@ -98,7 +100,7 @@ class Run(trained.Run):
             return Evaluation(self._assembly, self._model, examples, split, gains_db, budgets, baselines)
 
         def measure() -> dict[Path, list]:
-            job = evaluate(self._budgets(options["budgets"]))
+            job = evaluate(self._budgets(options.budgets))
             rates, examples = job.reconstructions()
             hosts.lead(lambda: examples.write(self._folder))
             return dict(zip(paths, map(list, (rates, job.budget_rows(), job.count_rows(), job.rows())), strict=True))
@@ -109,10 +111,10 @@ class Run(trained.Run):
 
     def predict(self, pictures: Pictures, gain_db: float = 0.0) -> Prediction:
         """Send each picture once through the whole system. Pictures are image files, or an array of images."""
-        level, grid = np.float32(snr.single(gain_db, "gain")), self.config["grid"]
-        masks, chances = self._model.collect(_send, (self._pixels(pictures),), level, title="predict")
+        gain, grid = np.float32(snr.single(gain_db, "gain")), self._settings.grid
+        masks, chances = self._model.collect(_send, (self._pixels(pictures),), gain, title="predict")
         bits = self._assembly.layout.bits(masks)
-        latency_s = bits / float(self._assembly.link.rate_bps(level))
+        latency_s = bits / float(self._assembly.link.rate_bps(gain))
         return Prediction(self._labels(chances), chances, masks.sum(1), masks.reshape(-1, grid, grid), bits, latency_s)
 
     def transmit(self, pictures: Pictures, gain_db: float = 0.0) -> list[bytes]:
@@ -120,7 +122,7 @@ class Run(trained.Run):
         masks, code = self._model.collect(
             _transmit, (self._pixels(pictures),), np.float32(snr.single(gain_db, "gain")), title="transmit"
         )
-        bits = self.config["sensing"]["bits"]
+        bits = self._settings.sensing.bits
         return [messages.pack(mask, Code(*fields), bits) for mask, *fields in zip(masks, *code, strict=True)]
 
     def receive(self, sent: bytes | Sequence[bytes]) -> Answer:
@@ -128,7 +130,7 @@ class Run(trained.Run):
         sent = [sent] if isinstance(sent, bytes | bytearray) else list(sent)
         if not sent or not all(isinstance(message, bytes | bytearray) for message in sent):
             raise JaxwirError("receive takes the bytes of one message, or a list of them")
-        form = self._assembly.layout, self._assembly.measurements, self.config["sensing"]["bits"]
+        form = self._assembly.layout, self._assembly.measurements, self._settings.sensing.bits
         fields = tuple(map(np.array, zip(*(messages.unpack(message, *form) for message in sent), strict=True)))
         chances, pictures = self._model.collect(_receive, fields, title="receive")
         return Answer(self._labels(chances), chances, pictures)

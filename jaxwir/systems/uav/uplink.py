@@ -1,6 +1,5 @@
 """The drone's uplink: from channel gain to rate, and from bits to latency."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -9,21 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Key
 
+from jaxwir.systems.uav.settings import Link
 
-@dataclasses.dataclass(frozen=True)
-class Uplink:
+
+class Uplink(Link):
     """An error-free link at Shannon's rate, whose gain stays the same for one image.
 
     Distances are multiples of the one at which the mean gain is 0 dB.
     """
-
-    bandwidth_hz: float
-    snr_at_0_db: float
-    gains_db: tuple[float, ...]  # the channel's states
-    train_on: str
-    nearest: float
-    farthest: float
-    path_loss_exponent: float
 
     def rate_bps(self, gain_db: ArrayLike) -> Array:
         """W log₂(1 + SNR), where the SNR is the gain plus `snr_at_0_db`. A NumPy array needs no compiling."""
