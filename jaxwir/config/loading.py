@@ -1,4 +1,4 @@
-"""Loading, overriding and checking a config. Systems read it as typed settings, and workdirs record it as a dictionary."""
+"""Loading, overriding and checking a config. Systems read it as typed settings, and workdirs record a dictionary."""
 
 import ast
 import copy

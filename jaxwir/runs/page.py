@@ -51,7 +51,7 @@ def _pages(folders: Mapping[str, Workdir]) -> Any:
 def summary(run: Folder, rows: Sequence) -> list[Table]:
     """The tables of some rows of one run."""
     folders = _open(run)
-    return _pages(folders).tables(next(iter(folders)), rows)
+    return _pages(folders).tables(*next(iter(folders.items())), rows)
 
 
 def summaries(runs: Folder | Sequence[Folder]) -> list[Table]:
@@ -59,7 +59,7 @@ def summaries(runs: Folder | Sequence[Folder]) -> list[Table]:
     folders = _open(runs)
     pages, found = _pages(folders), []
     for name, folder in folders.items():
-        if not (tables := pages.tables(name, results.read(folder.results, pages.Row))):
+        if not (tables := pages.tables(name, folder, results.read(folder.results, pages.Row))):
             raise JaxwirError(f"{folder.results} has no rows of the system itself; run `jaxwir sweep` on its folder")
         found += tables
     return found

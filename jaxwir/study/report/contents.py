@@ -24,7 +24,7 @@ def _read(folders: Mapping[str, Workdir]) -> tuple[list[Row], list[CostRow]]:
     return results.read(folder.results, Row), results.read(folder.details / COSTS, CostRow)
 
 
-def tables(_study: str, rows: Sequence[Row]) -> list[Table]:
+def tables(_study: str, _folder: Workdir, rows: Sequence[Row]) -> list[Table]:
     return [curves.table(chart) for chart in curves.charts(rows)]
 
 

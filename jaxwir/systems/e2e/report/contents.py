@@ -14,8 +14,8 @@ from jaxwir.systems.e2e.report.rows import Row
 TEMPLATE = "systems/e2e/report/page.html.jinja"
 
 
-def tables(run: str, rows: Sequence[Row]) -> list[Table]:
-    return curves.tables(curves.group(run, rows))
+def tables(run: str, folder: Workdir, rows: Sequence[Row]) -> list[Table]:
+    return curves.tables(curves.group(run, folder.read()["config"], rows))
 
 
 def details(_folders: Mapping[str, Workdir]) -> list[Table]:
@@ -23,6 +23,8 @@ def details(_folders: Mapping[str, Workdir]) -> list[Table]:
 
 
 def figures(folders: Mapping[str, Workdir]) -> Iterator[tuple[str, Figure]]:
-    found = [curve for run, folder in folders.items() for curve in curves.group(run, results.read(folder.results, Row))]
+    found = []
+    for run, folder in folders.items():
+        found += curves.group(run, folder.read()["config"], results.read(folder.results, Row))
     for metric in ("top1", "top5"):
         yield metric, draw(found, metric)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from jaxwir.config import Settings, plugins
 from jaxwir.report.tables import Table
 from jaxwir.systems.e2e.report.rows import Row
 
@@ -11,6 +12,7 @@ class Curve(NamedTuple):
     """One scheme of one run, over one channel and one split."""
 
     run: str
+    model: str
     rows: list[Row]
 
     @property
@@ -23,7 +25,7 @@ class Curve(NamedTuple):
         if row.scheme == "e2e":
             kinds = {r.training for r in self.rows}
             kind = "fixed" if len(kinds) > 1 else row.training
-            return f"E2E-WIR-P, {kind} training SNR ({row.train_snr_db} dB)"
+            return f"{self.model}, {kind} training SNR ({row.train_snr_db} dB)"
         return {"label": "Classify on the device, send the label", "unsplit": "Unsplit network, no channel"}[row.scheme]
 
     @property
@@ -35,11 +37,19 @@ class Curve(NamedTuple):
         return "; ".join(self.conditions)
 
 
-def group(run: str, rows: Iterable[Row]) -> list[Curve]:
+def model_name(config: Settings) -> str:
+    """The paper's name is kept for the paper's backbone and codec. A plug-in goes by its import path."""
+    backbone, codec = (plugins.title(kind, {"name": config[kind]["name"]}) for kind in ("backbone", "codec"))
+    if backbone == "PyramidNet" and config["backbone"].get("excite", True):
+        backbone = "SE-PyramidNet"
+    return "E2E-WIR-P" if (backbone, codec) == ("SE-PyramidNet", "gdn") else f"{backbone} with the {codec} codec"
+
+
+def group(run: str, config: Settings, rows: Iterable[Row]) -> list[Curve]:
     curves: dict[tuple[str, str, str], list[Row]] = {}
     for row in rows:
         curves.setdefault((row.split, row.channel, row.scheme), []).append(row)
-    return [Curve(run, sorted(rows, key=lambda row: row.snr_db)) for rows in curves.values()]
+    return [Curve(run, model_name(config), sorted(rows, key=lambda row: row.snr_db)) for rows in curves.values()]
 
 
 def tables(curves: Sequence[Curve]) -> list[Table]:

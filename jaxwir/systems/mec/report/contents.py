@@ -23,7 +23,7 @@ def _percent(*shares: float) -> list[str]:
     return [f"{100 * share:.2f}" for share in shares]
 
 
-def tables(run: str, rows: Sequence[Row]) -> list[Table]:
+def tables(run: str, _folder: Workdir, rows: Sequence[Row]) -> list[Table]:
     header = ["sent", "bytes", "top-1 %", "95% interval", *(f"recall@{k} %" for k in RECALL_AT), "mAP %"]
     found = []
     for own in results.by_split(rows):

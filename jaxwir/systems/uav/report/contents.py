@@ -37,7 +37,7 @@ def _source(row: Row | BudgetRow | RateRow) -> str:
     return f"{row.images:,} {row.split} images"
 
 
-def tables(run: str, rows: Sequence[Row]) -> list[Table]:
+def tables(run: str, _folder: Workdir, rows: Sequence[Row]) -> list[Table]:
     found = []
     for own in by_split(rows):
         if not (learned := sorted((row for row in own if row.policy == "learned"), key=lambda row: row.point)):
