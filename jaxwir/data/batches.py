@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     images: UInt8[Array, "batch height width 3"]
     targets: Float[Array, "batch classes"]
     progress: Array | float = 1.0  # the share of the stage that is done
-    levels: tuple = ()  # the stage's own
+    conditions: tuple = ()  # the stage's own
 
 
 @dataclasses.dataclass(frozen=True)

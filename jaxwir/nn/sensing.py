@@ -69,23 +69,23 @@ class Sampler(nnx.Module):
 
 
 class Code(NamedTuple):
-    """What crosses the link. The levels of unsent cells are zero, and are not sent."""
+    """What crosses the link. The indices of unsent cells are zero, and are not sent."""
 
-    levels: UInt[Array, "batch rows columns measurements"]
+    indices: UInt[Array, "batch rows columns measurements"]
     peak: Float[Array, " batch"]
     sent: Sent
 
 
 def quantise(y: Measurements, sent: Sent, bits: int) -> Code:
-    """2^bits even levels between -peak and peak, where the peak is that of the image's sent measurements."""
+    """2^bits even bins between -peak and peak, where the peak is that of the image's sent measurements."""
     y = jnp.where(sent[..., None], y, 0)
     peak = jnp.maximum(jnp.abs(y).max((1, 2, 3)), 1e-6)
-    levels = jnp.floor((y / peak[:, None, None, None] + 1) * 2 ** (bits - 1)).clip(0, 2**bits - 1)
-    return Code(jnp.where(sent[..., None], levels, 0).astype(jnp.uint8 if bits <= 8 else jnp.uint16), peak, sent)
+    indices = jnp.floor((y / peak[:, None, None, None] + 1) * 2 ** (bits - 1)).clip(0, 2**bits - 1)
+    return Code(jnp.where(sent[..., None], indices, 0).astype(jnp.uint8 if bits <= 8 else jnp.uint16), peak, sent)
 
 
 def dequantise(code: Code, bits: int) -> Measurements:
-    y = ((code.levels + 0.5) / 2 ** (bits - 1) - 1) * code.peak[:, None, None, None]
+    y = ((code.indices + 0.5) / 2 ** (bits - 1) - 1) * code.peak[:, None, None, None]
     return jnp.where(code.sent[..., None], y, 0)
 
 

@@ -36,10 +36,10 @@ def frozen(blueprint: Blueprint, weights: Mapping[str, ArrayLike]) -> Frozen:
 
 
 def _outputs(
-    model: Any, objective: Objective, classes: int, rows: Array, images: Array, labels: Array, *levels: Array
+    model: Any, objective: Objective, classes: int, rows: Array, images: Array, labels: Array, *conditions: Array
 ) -> PyTree:
     key = jax.random.fold_in(jax.random.key(0), rows[0])
-    return objective(model, key, Batch(images, jax.nn.one_hot(labels, classes), levels=levels))
+    return objective(model, key, Batch(images, jax.nn.one_hot(labels, classes), conditions=conditions))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,9 +126,9 @@ class Trainer:
 
     def _validate(self, stage: Stage, weights: Weights, *, first_only: bool = False) -> dict[str, np.ndarray]:
         model, split = frozen(self.blueprint, weights), self.data.validation
-        static, levels = (stage.objective, len(self.data.classes)), map(np.float32, stage.levels)
+        static, conditions = (stage.objective, len(self.data.classes)), map(np.float32, stage.conditions)
         inputs = (split.images[:1], split.labels[:1]) if first_only else (split.images, split.labels)
-        return model.collect(_outputs, inputs, *levels, static=static, out_of=len(split))
+        return model.collect(_outputs, inputs, *conditions, static=static, out_of=len(split))
 
     def _validation(self, stage: Stage, weights: Weights, step: int, steps: int) -> dict[str, float]:
         outputs = self._validate(stage, weights)

@@ -44,7 +44,7 @@ class Stage:
     recipe: optimizers.Recipe
     shifts: bool = True  # whether the augmentation may shift the images
     stacked: bool = False  # whether the first axis of each trained array counts separate models
-    levels: tuple[float, ...] = ()  # reach the objective as data, so that other values need no compiling
+    conditions: tuple[float, ...] = ()  # reach the objective as data, so that other values need no compiling
 
     def steps(self, images: int) -> int:
         return self.recipe.steps(images)
@@ -67,7 +67,7 @@ class _Fixed(NamedTuple):
     """What it does not. The recipe's numbers are data too, so that other values need no compiling."""
 
     weights: Weights
-    levels: tuple
+    conditions: tuple
     weight_decay: np.float32
     steps: np.float32
 
@@ -108,7 +108,7 @@ class Stepper:
         self._relaid = functools.partial(backends.relaid, model=model)
         frozen = {name: x for name, x in weights.items() if name not in trained}
         numbers = np.float32(stage.recipe.weight_decay), np.float32(steps)
-        self._fixed = _Fixed(frozen, tuple(map(np.float32, stage.levels)), *numbers)
+        self._fixed = _Fixed(frozen, tuple(map(np.float32, stage.conditions)), *numbers)
         self._augment = augment if stage.shifts else dataclasses.replace(augment, shift=0)
         self._stage, self._length, self._classes, self._mesh = stage, steps, classes, mesh
         self._on_cpu = backends.current() != "accelerator"
@@ -127,7 +127,7 @@ class Stepper:
         augment_key, objective_key = jax.random.split(jax.random.fold_in(key, step))
         arrays = images, jax.nn.one_hot(labels, self._classes)
         images, targets = lax.with_sharding_constraint(arrays, devices.batched(self._mesh))
-        batch = self._augment(augment_key, Batch(images, targets, step / fixed.steps, fixed.levels))
+        batch = self._augment(augment_key, Batch(images, targets, step / fixed.steps, fixed.conditions))
         statistics = self._statistics.split(state.statistics)
 
         def loss(params: Weights) -> tuple[Array, tuple[dict, Weights]]:

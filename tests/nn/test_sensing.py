@@ -70,7 +70,7 @@ def test_the_quantiser_is_even_and_has_its_number_of_levels(bits):
         * np.float32([1, 7])[:, None, None, None]
     )
     code = sensing.quantise(y, np.ones(y.shape[:3], bool), bits)
-    assert np.unique(code.levels).tolist() == list(range(2**bits))
+    assert np.unique(code.indices).tolist() == list(range(2**bits))
     error = np.square(sensing.dequantise(code, bits) - y).mean((1, 2, 3))
     np.testing.assert_allclose(error, (np.array([10, 70]) / 2**bits) ** 2 / 12, rtol=0.02)
 

@@ -33,8 +33,8 @@ def decode(decoder: Any, values: Values) -> Array:
 def cross(link: Link, key: Key[Array, ""], symbols: Symbols, snr_db: tuple | Array) -> Symbols:
     """Send each image at an SNR drawn evenly in dB between two ends."""
     snr_key, noise_key = jax.random.split(key)
-    levels = jax.random.uniform(snr_key, (len(symbols),), jnp.float32, snr_db[0], snr_db[1])
-    return link(jax.random.split(noise_key, len(symbols)), symbols, levels)
+    drawn_db = jax.random.uniform(snr_key, (len(symbols),), jnp.float32, snr_db[0], snr_db[1])
+    return link(jax.random.split(noise_key, len(symbols)), symbols, drawn_db)
 
 
 class Unsplit(nnx.Module):
@@ -93,7 +93,7 @@ class LabelSender(nnx.Module):
 
 @dataclasses.dataclass(frozen=True)
 class CrossEntropy:
-    """The objective of all three stages. The first has no link; the others' levels are the ends of the SNR."""
+    """The objective of all three stages. The first has no link; the others' conditions are the ends of the SNR."""
 
     label_smoothing: float
     link: Link | None = None
@@ -102,7 +102,7 @@ class CrossEntropy:
         if self.link is None:
             logits = model.classify(batch.images)
         else:
-            logits = model.receive(cross(self.link, key, model.transmit(batch.images), batch.levels))
+            logits = model.receive(cross(self.link, key, model.transmit(batch.images), batch.conditions))
         return cross_entropy(logits, batch.targets, self.label_smoothing)
 
 
@@ -111,7 +111,7 @@ def stages(recipes: Mapping[str, Recipe], link: Link, snr_db: tuple[float, float
     over_the_link = CrossEntropy(smoothing, link)
     every = [
         Stage("backbone", CrossEntropy(smoothing), ("backbone",), recipes["backbone"]),
-        Stage("codec", over_the_link, ("encoder", "decoder"), recipes["codec"], levels=snr_db),
-        Stage("joint", over_the_link, ("backbone", "encoder", "decoder"), recipes["joint"], levels=snr_db),
+        Stage("codec", over_the_link, ("encoder", "decoder"), recipes["codec"], conditions=snr_db),
+        Stage("joint", over_the_link, ("backbone", "encoder", "decoder"), recipes["joint"], conditions=snr_db),
     ]
     return [stage for stage in every if stage.recipe.epochs > 0]

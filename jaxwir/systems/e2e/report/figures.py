@@ -21,7 +21,7 @@ def _shown(curves: Sequence[Curve], metric: str) -> list[Curve]:
 
 def _captions(curves: Sequence[Curve]) -> tuple[str, list[str]]:
     """A title of what all curves share, and for each curve a label of what sets it apart."""
-    shared = [part for part in curves[0].conditions if all(part in curve.conditions for curve in curves)]
+    shared = [text for text in curves[0].conditions if all(text in curve.conditions for curve in curves)]
     many_runs, labels = len({curve.run for curve in curves}) > 1, []
     for curve in curves:
         own = curve.conditions[-1:] if curve.first.scheme == "unsplit" else curve.conditions
