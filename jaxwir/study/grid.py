@@ -65,9 +65,9 @@ def _points(settings: StudySettings) -> Iterator[Point]:
         for key in figure.schemes:
             scheme = settings.schemes[key]
             cuts = sorted({scheme.cut, *scheme.other_cuts}) if figure.every_cut else [scheme.cut]
-            trained: tuple = ([""], [0]) if scheme.codec in BASELINES else (figure.train_snr_db, cuts)
+            trained = ([""], [0]) if scheme.codec in BASELINES else (figure.train_snr_db, cuts)
             for rest in itertools.product(*trained, figure.symbols, figure.snr_db):
-                yield Point(name, key, *rest)
+                yield Point._make((name, key, *rest))
 
 
 class Grid:
