@@ -24,8 +24,9 @@ needs_plugin = pytest.mark.skipif(
 
 
 def python(*words, cache):
-    """The output of a process that has none of the tests' settings."""
+    """The output of a process that has a compilation cache, and none of the tests' settings."""
     variables = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT), "XDG_CACHE_HOME": str(cache)}
+    variables |= {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     return subprocess.run([sys.executable, *words], env=variables, text=True, capture_output=True, check=True)
 
 
@@ -63,7 +64,7 @@ def test_the_command_counts_each_stage_and_every_pass_of_the_sweep(tmp_path):
     assert (stage["launches"], stage["bytes"]) == (same["launches"], same["bytes"])
     assert 5 < long["launches"] / short["launches"] < 10
     assert 5 < long["bytes"] / short["bytes"] < 10
-    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not [*tmp_path.glob("jit__steps*"), *tmp_path.glob("jit__apply*")]
 
 
 @needs_plugin
