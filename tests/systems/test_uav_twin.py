@@ -57,7 +57,7 @@ def test_the_server_sees_answers_and_bills_as_the_twin_does(fields, backend):
         model = blueprint(weights)
         backends.convert(model, frozen=model.parts().values())
         dense, sparse, logits = jax.jit(lambda: ours(model))()
-    twin, x = uav_twin.Server(parts.settings, weights).eval(), uav_twin.standardise(torch.tensor(images))
+    twin, x = uav_twin.Server(parts.config, weights).eval(), uav_twin.standardise(torch.tensor(images))
     seen, bits = twin.reconstruct(x, torch.tensor(masks))
     assert_close(dense, seen.permute(0, 2, 3, 1))
     assert_close(sparse, seen.permute(0, 2, 3, 1))
@@ -82,7 +82,7 @@ def test_one_update_has_the_twins_gradient(fields, backend, monkeypatch):
         params = {name: weights[name] for name in blueprint.parameters if name.startswith("policy.")}
         grads, played = jax.jit(jax.grad(loss, has_aux=True))(params)
 
-    policy, server = uav_twin.Policy(parts.settings, weights), uav_twin.Server(parts.settings, weights).eval()
+    policy, server = uav_twin.Policy(parts.config, weights), uav_twin.Server(parts.config, weights).eval()
     pixels, gain_db, masks = (
         torch.tensor(images),
         torch.full((8, 1), -25.0),
@@ -90,10 +90,10 @@ def test_one_update_has_the_twins_gradient(fields, backend, monkeypatch):
     )
     choice = policy(uav_twin.standardise(pixels), gain_db)
     assert torch.equal(uav_twin.greedy(choice[0])[:, 0], masks[:, 0])
-    rewards = uav_twin.rewards(parts.settings, server, pixels, torch.tensor(labels), gain_db, masks).detach()
+    rewards = uav_twin.rewards(parts.config, server, pixels, torch.tensor(labels), gain_db, masks).detach()
     assert_close(played.rewards[:, 0], rewards)
     assert rewards.diff().abs().max() > 0.01
-    uav_twin.loss(parts.settings["reinforce"], choice, torch.tensor(labels), masks, rewards).backward()
+    uav_twin.loss(parts.config["reinforce"], choice, torch.tensor(labels), masks, rewards).backward()
     names = policy.image.names()
     for name, tensor in policy.image.named_parameters():
         theirs = tensor.grad.permute(2, 3, 1, 0) if tensor.ndim == 4 else tensor.grad
@@ -110,7 +110,7 @@ def test_the_reconstruction_has_the_twins_gradient():
         backends.convert(model := blueprint(weights | params))
         return (model.sensing.decode(model.transmit(images, masks)) ** 2).mean()
 
-    grads, twin = jax.jit(jax.grad(loss))(params), uav_twin.Server(parts.settings, weights)
+    grads, twin = jax.jit(jax.grad(loss))(params), uav_twin.Server(parts.config, weights)
     twin.reconstruct(x, torch.tensor(masks))[0].square().mean().backward()
     for name, layer in {
         "denoisers.0.convs.0": twin.denoisers[0][0],
