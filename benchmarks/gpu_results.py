@@ -30,7 +30,7 @@ _TARGETS = {
     "accuracy_fast": "80% and 95% in 600 s",
     "accuracy_lean": "80% and 95% at 0.6 GMAC",
 }
-_TINY = {"data.image_size": 8, "backbone.depth": 3, "backbone.base": 4, "backbone.widen": 6, "backbone.stem_width": 8}
+_TINY = {"data.image_size": 8, "backbone.widths": 8, "backbone.residuals": 1, "backbone.stem_width": 8}
 _TINY |= {"cut": 2, "stages.backbone.epochs": 0, "stages.codec.epochs": 1, "stages.joint.epochs": 0}
 
 

@@ -1,9 +1,9 @@
-"""A split SE-PyramidNet with a GDN codec, over a fading channel.
+"""A split classifier with a learned codec, over a fading channel.
 
     python -m jaxwir.main --config=configs/e2e.py         # quick: an embedded sample, offline
     python -m jaxwir.main --config=configs/e2e.py:small   # CIFAR-100 on a laptop's CPU
     python -m jaxwir.main --config=configs/e2e.py:fast    # CIFAR-100 on one accelerator, one model for all SNRs
-    python -m jaxwir.main --config=configs/e2e.py:lean    # the same with half the paper's device work, and 32 symbols
+    python -m jaxwir.main --config=configs/e2e.py:lean    # the same with 32 symbols
     python -m jaxwir.main --config=configs/e2e.py:paper   # as published: 620 epochs, one model for each SNR
 
 docs/configuration.md explains each field, and docs/benchmarks.md has the measured results.
@@ -44,20 +44,27 @@ def paper() -> ConfigDict:
     return config
 
 
-def fast() -> ConfigDict:
+def mixed() -> ConfigDict:
+    """What all our own recipes share: one model for all SNRs."""
     config = paper()
-    config.name = "e2e-fast"
-    config.augment.cutmix = 0.5
-    config.backbone.update(depth=18, base=48, widen=144, stem_width=64)
-    config.cut = 15
     config.codec.adaptive = True
     config.channel.equalizer = "mmse"
     config.train_snr_db = "-5:20"
     config.label_smoothing = 0.1
+    return config
+
+
+def fast() -> ConfigDict:
+    config = mixed()
+    config.name = "e2e-fast"
+    config.augment.cutmix = 0.5
+    config.backbone = {"name": "jaxwir.nn.backbones:WideNet", "widths": [128, 256, 512], "residuals": [1, 2, 1]}
+    config.cut = 7
+    config.codec = {"name": "jaxwir.nn.codecs:linear"}
     config.stages = {
-        "backbone": stage(100, 512, "muon", 0.006, 0.1),
+        "backbone": stage(62, 512, "muon", 0.006, 0.2),
         "codec": stage(4, 512, "muon", 0.01, 0.1),
-        "joint": stage(20, 512, "muon", 0.004, 0.1),
+        "joint": stage(0, 512, "muon", 0.002, 0.1),
     }
     return config
 
@@ -65,8 +72,6 @@ def fast() -> ConfigDict:
 def lean() -> ConfigDict:
     config = fast()
     config.name = "e2e-lean"
-    config.backbone.update(base=24, widen=162)
-    config.cut = 14
     config.symbols = 32
     return config
 
@@ -74,23 +79,23 @@ def lean() -> ConfigDict:
 def small() -> ConfigDict:
     config = fast()
     config.name = "e2e-small"
-    config.augment.update(shift=3, cutmix=0.0)
-    config.backbone.update(depth=6, base=32, widen=96, stem_width=64, stem_stride=2)
-    config.cut = 5
+    config.augment.update(shift=2, cutmix=0.0)
+    config.backbone.update(widths=[96, 192], residuals=[1, 1], stem_width=48, stem_stride=2)
+    config.cut = 4
     config.stages = {
-        "backbone": stage(20, 128, "muon", 0.008, 0.1),
-        "codec": stage(1, 128, "muon", 0.01, 0.1),
-        "joint": stage(5, 128, "muon", 0.004, 0.1),
+        "backbone": stage(25, 256, "muon", 0.008, 0.3),
+        "codec": stage(2, 128, "muon", 0.01, 0.1),
+        "joint": stage(0, 256, "muon", 0.002, 0.1),
     }
     return config
 
 
 def quick() -> ConfigDict:
-    config = small()
+    config = mixed()
     config.name = "e2e-quick"
     config.data.source = "embedded:fashion_mnist"
     config.augment.shift = 1
-    config.backbone.update(depth=3, base=16, widen=48, stem_width=32)
+    config.backbone.update(depth=3, base=16, widen=48, stem_width=32, stem_stride=2)
     config.cut = 2
     config.symbols = 32
     config.stages = {

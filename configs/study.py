@@ -54,10 +54,10 @@ def _figures(snr_db: str, symbols: Sequence[int], pair: Sequence[int]) -> dict:
     }
 
 
-def _from_e2e(preset: str) -> ConfigDict:
+def _from_e2e(preset: str, name: str, changes: Mapping[str, object] | None = None) -> ConfigDict:
     """The data, the channel, the recipe, the backbone and the codec of an e2e preset, with full-size rivals."""
-    config = load_config(f"e2e:{preset}")
-    config.update(system="study", name=f"study-{preset}", seeds=[0], together=32)
+    config = load_config(f"e2e:{preset}", changes)
+    config.update(system="study", name=f"study-{name}", seeds=[0], together=32)
     config.backbones = {
         "se_pyramid": config.backbone.to_dict(),
         "pyramid": config.backbone.to_dict() | {"excite": False},
@@ -71,15 +71,29 @@ def _from_e2e(preset: str) -> ConfigDict:
     return config
 
 
+def _on_cifar100(name: str, **pyramid: int) -> ConfigDict:
+    """The quick preset's link and codec, with a larger SE-PyramidNet."""
+    changes = {f"backbone.{option}": value for option, value in pyramid.items()}
+    return _from_e2e(
+        "quick", name, changes | {"backbone.stem_width": 64, "data.source": "tfds:cifar100", "symbols": 128}
+    )
+
+
 def paper() -> ConfigDict:
-    config = _from_e2e("paper")
+    config = _from_e2e("paper", "paper")
     config.schemes = _schemes({"se_pyramid": [45, 9, 18, 27, 36], "resnet": [15, 3, 7, 10, 13], "vgg": [4]}, 16)
     config.figures = _figures("0:25:5", [16, 32, 64, 128, 256], [64, 128])
     return config
 
 
 def fast() -> ConfigDict:
-    config = _from_e2e("fast")
+    config = _on_cifar100("fast", depth=18, base=48, widen=144, stem_stride=1)
+    config.augment.update(shift=4, cutmix=0.5)
+    config.stages = {
+        "backbone": stage(100, 512, "muon", 0.006, 0.1),
+        "codec": stage(4, 512, "muon", 0.01, 0.1),
+        "joint": stage(20, 512, "muon", 0.004, 0.1),
+    }
     config.seeds = [0, 1, 2]
     config.schemes = _schemes({"se_pyramid": [15, 6, 9, 12], "resnet": [15, 7, 10, 13], "vgg": [4]}, 16)
     config.figures = _figures("0:25:5", [16, 32, 64, 128], [64, 128])
@@ -87,7 +101,8 @@ def fast() -> ConfigDict:
 
 
 def small() -> ConfigDict:
-    config = _from_e2e("small")
+    config = _on_cifar100("small", depth=6, base=32, widen=96)
+    config.augment.shift = 3
     config.backbones.resnet.update(units=[2, 2, 2], width=32, stem_stride=2)
     config.backbones.vgg.update(convs=[1, 1, 2, 2], width=32)
     config.codecs.dense.hidden = [256]
@@ -103,7 +118,7 @@ def small() -> ConfigDict:
 
 
 def quick() -> ConfigDict:
-    config = _from_e2e("quick")
+    config = _from_e2e("quick", "quick")
     config.seeds = [0, 1]
     config.backbones.resnet.update(units=[1, 1, 1], width=16, stem_stride=2)
     config.backbones.vgg.update(convs=[1, 1, 1], width=16, stem_stride=2)

@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxwir.config import load_config
     from jaxwir.errors import JaxwirError
     from jaxwir.experiment import dry_run, open_run, profile, run
     from jaxwir.runs.page import write_report
     from jaxwir.runs.trained import Run
+    from jaxwir.runs.workdir import load_config
     from jaxwir.serving.bundle import open_bundle
     from jaxwir.serving.exporting import export
     from jaxwir.serving.index import open_index
@@ -41,7 +41,7 @@ __version__ = "0.5.0"
 _HOMES = {
     "JaxwirError": "errors",
     "Run": "runs.trained",
-    "load_config": "config",
+    "load_config": "runs.workdir",
     "Pilot": "serving.pilot",
     "classify": "serving.jobs",
     "export": "serving.exporting",

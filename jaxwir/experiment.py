@@ -5,7 +5,7 @@ import importlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 from ml_collections import ConfigDict
@@ -16,12 +16,12 @@ from jaxwir.errors import JaxwirError
 from jaxwir.io import progress
 from jaxwir.runs import programs, trained
 from jaxwir.runs.trained import Data, Run
-from jaxwir.runs.workdir import Workdir
+from jaxwir.runs.workdir import Workdir, load_config
 from jaxwir.runtime import devices, hosts, pure, targets
 from jaxwir.study import run as study
 from jaxwir.systems.e2e import profiling
 
-Config: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike[str]
+type Config = ConfigDict | Mapping[str, Any] | str | os.PathLike[str]
 Folder = str | os.PathLike[str]
 
 
@@ -39,7 +39,7 @@ def open_run(path: str | os.PathLike[str], *, precision: str | None = None) -> A
 
 
 def _settings(config: Config) -> configs.Settings:
-    loaded = configs.load_config(config) if isinstance(config, str | os.PathLike) else config
+    loaded = load_config(config) if isinstance(config, str | os.PathLike) else config
     return configs.with_defaults(configs.check(loaded))
 
 

@@ -16,7 +16,7 @@ _FEW_PICTURES = 32
 def _config(args: argparse.Namespace) -> Any:
     from jaxwir import config
 
-    return config.check(config.load_config(args.config, args.fields))  # fails before JAX is imported
+    return config.check(jaxwir.load_config(args.config, args.fields))  # fails before JAX is imported
 
 
 def _print_once(*paragraphs: object) -> None:
@@ -177,7 +177,9 @@ def add(verb: AddVerb) -> None:
     profile = verb(_profile, "count MACs and parameters at every cut, or what a run costs a --target", *fields)
 
     for each in (train, profile):
-        each.add_argument("--config", default="configs/e2e.py", help="FILE or FILE:PRESET (default: %(default)s)")
+        each.add_argument(
+            "--config", default="configs/e2e.py", help="FILE, FILE:PRESET or WORKDIR/run.json (default: %(default)s)"
+        )
     for each in (sweep, predict):
         each.add_argument("run", help="a run's workdir")
         each.add_argument("--channel", help="e2e: awgn, rayleigh, rician, ofdm or module:function (default: its own)")

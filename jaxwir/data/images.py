@@ -138,7 +138,9 @@ def load(path: Path, size: int) -> tuple[Pixels, int] | str:
         return f"{path}: {error}"
 
 
-def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
+def in_parallel[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item], title: str
+) -> Iterator[Result]:
     """`map` on threads, since Pillow's decoders release the interpreter.
 
     Small images are done so quickly that passing the interpreter around would cost more than it gains.

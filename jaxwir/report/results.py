@@ -16,13 +16,13 @@ Row = TypeVar("Row", bound=Any)
 SplitName = Literal["test", "validation"]
 
 
-def write(path: Path, rows: Sequence[Row], kind_of_row: type[Row] | None = None) -> None:
+def write[Row: Any](path: Path, rows: Sequence[Row], kind_of_row: type[Row] | None = None) -> None:
     """With no rows and no kind to name the columns, nothing is written."""
     if rows or kind_of_row:
         write_whole(path, sheets.to_csv((kind_of_row or rows[0])._fields, rows))
 
 
-def read(path: Path, kind_of_row: type[Row], *, to_rewrite: bool = False) -> list[Row]:
+def read[Row: Any](path: Path, kind_of_row: type[Row], *, to_rewrite: bool = False) -> list[Row]:
     """The rows of a results file, also after a spreadsheet has saved it in its own way."""
     if not path.is_file():
         raise JaxwirError(f"{path} does not exist; run `jaxwir sweep` on its folder first")
@@ -62,7 +62,7 @@ def _value(name: str, kind: type, text: str, *, decimal_comma: bool) -> Any:
     return kind(value)
 
 
-def merge(earlier: Iterable[Row], later: Iterable[Row]) -> list[Row]:
+def merge[Row: Any](earlier: Iterable[Row], later: Iterable[Row]) -> list[Row]:
     """Both sets of rows, in order. A point that was measured again keeps its later row."""
     points = {row.point: row for row in (*earlier, *later)}
     return [points[key] for key in sorted(points)]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,12 @@ from jaxwir.io.files import locked, place, write_whole
 from jaxwir.runs import migrations
 
 if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
     from jaxwir.data.dataset import Dataset
 
 FORMAT = 5
+_MANIFEST = "run.json"
 
 # These may change between two commands on one workdir, since no weight depends on them.
 # The data is compared by its fingerprint instead, so that it can move.
@@ -31,10 +35,17 @@ def require_same(path: Path, old: config.Settings, new: config.Settings) -> None
             raise JaxwirError(f"{path} holds a run whose {field} is {was}, not {now}; {remedy}")
 
 
+def load_config(name: str | os.PathLike[str] = "e2e", overrides: Mapping[str, Any] | None = None) -> "ConfigDict":
+    """The config of `FILE`, of `FILE:PRESET` or of a workdir's `run.json`, with dotted fields overridden."""
+    if os.path.basename(name) != _MANIFEST:
+        return config.load_config(name, overrides)
+    return config.override(Workdir(os.path.dirname(name)).read()["config"], overrides or {})
+
+
 class Workdir:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = place(path)
-        self.manifest = self.path / "run.json"
+        self.manifest = self.path / _MANIFEST
         self.splits = self.path / "splits.json"
         self.skipped = self.path / "skipped.txt"
         self.checkpoints = self.path / "checkpoints"

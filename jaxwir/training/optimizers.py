@@ -1,6 +1,5 @@
 """Optimisers and their learning-rate schedules."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -12,6 +11,7 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from jaxwir.config.rules import StageSettings
 from jaxwir.nn.layers import Conv
 from jaxwir.runtime.pure import Weights
 
@@ -21,16 +21,8 @@ Moments = tuple[Any, Any]
 _MOMENTUM = 0.9
 
 
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """How one stage is trained. `config.rules` holds the allowed values."""
-
-    epochs: float
-    batch_size: int
-    optimizer: str
-    learning_rate: float
-    weight_decay: float
-    schedule: str
+class Recipe(StageSettings):
+    """How one stage is trained."""
 
     def steps(self, images: int) -> int:
         return max(round(self.epochs * images / self.batch_size), 1)

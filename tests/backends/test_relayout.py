@@ -53,7 +53,7 @@ def pooled(net, x):
 def foreign(net, x):
     """A root's slope is infinite at the zeros that the layout pads with."""
     x = relu(net.first(x)) + x[..., :1]
-    return jnp.sqrt(jnp.exp(net.second(net.dropout(x)))) + x[:, ::-1]
+    return jnp.sqrt(nnx.sigmoid(net.second(net.dropout(x))) * jnp.exp(x)) + x[:, ::-1]
 
 
 def looped(net, x):

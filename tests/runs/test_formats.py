@@ -31,6 +31,8 @@ def test_an_e2e_run_of_format_1(tmp_path):
     symbols = run.transmit(arrays["x_test"][:4])
     np.testing.assert_allclose(symbols, expected["symbols"], atol=1e-4)
     np.testing.assert_allclose(run.receive(symbols).probabilities, expected["probabilities"], atol=1e-4)
+    assert run.halves().identity == "98f3bd54b0545a50"  # as its indexes and bundles have it
+    assert run.weights()["backbone.units.1.reduce.kernel"].shape == (1, 1, 16, 8)
     assert_sweeps_as_before(run, arrays, 0.04)  # its rows are from other draws of the noise, on 101 images
 
     unnamed = {field: value for field, value in run.config.items() if field != "system"}
@@ -64,6 +66,22 @@ def test_a_study_of_format_4(tmp_path):
     np.testing.assert_allclose(symbols, np.load(folder / "expected.npz")["symbols"], atol=1e-4)
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
+def test_an_unfinished_run_of_format_4_ends_where_its_own_release_ended(optimizer, tmp_path):
+    folder = shutil.copytree(FORMATS / "unfinished" / optimizer, tmp_path / "run")
+    run = jaxwir.run(folder / "run.json", folder, data=patterns())
+    expected = np.load(folder / "expected.npz")["symbols"]
+    np.testing.assert_allclose(
+        run.transmit(patterns()["x_test"][:4]), expected, atol=0.02 if optimizer == "muon" else 2e-3
+    )
+
+
+def test_an_e2e_run_of_format_5(tmp_path):
+    run, expected, arrays = stored(5, tmp_path)
+    np.testing.assert_allclose(run.transmit(arrays["x_test"][:4]), expected["symbols"], atol=1e-4)
+    assert run.halves().identity == expected["identity"]
+
+
 def test_a_launch_of_format_1():
     found = job.read(FORMATS / "launch-1" / "job.json")
     assert (found.machine, found.records) == ("v6e-8", "gs://bucket/a/launch/1798900000")
@@ -88,4 +106,4 @@ def test_a_bundle_of_format_1():
 def test_every_format_has_a_stored_example():
     kinds = {"": workdir.FORMAT, "index-": store.FORMAT, "bundle-": bundle.FORMAT, "launch-": job.FORMAT}
     expected = {f"{kind}{version + 1}" for kind, latest in kinds.items() for version in range(latest)}
-    assert {path.name for path in FORMATS.iterdir()} == expected
+    assert {path.name for path in FORMATS.iterdir()} == expected | {"unfinished"}

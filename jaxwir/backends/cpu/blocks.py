@@ -36,7 +36,7 @@ _keep = jax.custom_jvp(lambda x: x)
 _keep.defjvp(lambda xs, tangents: (_named(xs[0]), tangents[0]))
 
 
-def keep(tree: _Tree) -> _Tree:
+def keep[Tree](tree: Tree) -> Tree:
     """The same, marked to be stored under the `KEPT` policy."""
     return jax.tree.map(_keep, tree)
 

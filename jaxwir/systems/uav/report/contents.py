@@ -69,7 +69,7 @@ def details(folders: Mapping[str, Workdir]) -> list[Table]:
     return found
 
 
-def _shown(folder: Workdir, kind: type[AnyRow]) -> list[AnyRow]:
+def _shown[AnyRow: (Row, BudgetRow, CountRow, RateRow)](folder: Workdir, kind: type[AnyRow]) -> list[AnyRow]:
     """Figures show the test images, or the validation images if only those were swept."""
     return sorted(first_split(read(folder, kind)), key=lambda row: row.point)
 
