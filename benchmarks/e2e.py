@@ -32,7 +32,7 @@ def _classify(model: Any, _rows: jax.Array, images: jax.Array) -> jax.Array:
 
 @dataclasses.dataclass
 class Bench:
-    """The paper's config with some fields changed, and the same weights on both sides.
+    """A preset with some fields changed, and the same weights on both sides.
 
     The images are random, since no timing depends on their content. `finalists` is how many forms the peer compiles.
     """
@@ -41,10 +41,11 @@ class Bench:
     overrides: Mapping[str, Any]
     finalists: int = 1
     rounds: int = 5
+    preset: str = "paper"
 
     @functools.cached_property
     def settings(self) -> config.Settings:
-        return config.check(config.load_config("e2e:paper", self.overrides))
+        return config.check(config.load_config(f"e2e:{self.preset}", self.overrides))
 
     @property
     def parts(self) -> assembly.Assembly:
@@ -67,7 +68,8 @@ class Bench:
     def weights(self) -> dict[str, Any]:
         """With one batch's statistics. Under the initial ones, the activations grow without bound."""
         weights = jax.tree.map(np.array, pure.initialise(self.parts.builder((128,) * 3, (74,) * 3)))
-        self._twin(weights).calibrate(weights, torch.tensor(self.examples(8).images))
+        if self.preset == "paper":
+            self._twin(weights).calibrate(weights, torch.tensor(self.examples(8).images))
         return weights
 
     def twin(self) -> Any:
@@ -118,15 +120,18 @@ class Bench:
             function, peer.Inference(self.twin(), form), examples.images, examples.labels, snr_db, DRAWS
         )
 
-    def sweep(self, function: Callable | None, images: int, snrs: int = 26) -> Result:
-        """From 0 to 25 dB, beside one of `peer`'s sweeps or alone."""
+    def sweep_alone(self, images: int) -> Result:
+        return self._contest(Side(functools.partial(self._our_sweep, images, np.arange(26.0))), {})
+
+    def sweep(self, function: Callable, images: int, snrs: int = 26) -> Result:
+        """From 0 to 25 dB, beside one of `peer`'s sweeps."""
         snr_db, pixels, twin = np.linspace(0, 25, snrs), self.examples(images).images, self.twin().eval()
         values = np.ones((images, 2 * self.settings["symbols"]), np.float32)
         if is_slow := function is peer.sweep_loop:
             chosen = self._forms("transmit", pixels)[-1:]
         else:
-            chosen = self._forms("receive", values.repeat(DRAWS, 0)) if function else []
-        peers = {form: functools.partial(self._peer_sweep, function, form, images, snr_db) for form in chosen}  # type: ignore[arg-type]
+            chosen = self._forms("receive", values.repeat(DRAWS, 0))
+        peers = {form: functools.partial(self._peer_sweep, function, form, images, snr_db) for form in chosen}
         passes = sweep.plan(assembly.link(self.settings["channel"]), snr_db, DRAWS)[1].passes
         flop = images * (limits.flop(twin.transmit, pixels[0]) + passes * limits.flop(twin.receive, values[0]))
         ours = Side(functools.partial(self._our_sweep, images, snr_db))
@@ -162,5 +167,6 @@ def cases(options: Options) -> Cases:
         **{f"train_{batch}": functools.partial(bench.train, batch, steps) for batch in batches},
     }
     if options.size == "accelerator":
-        found["sweep_test_set"] = lambda: bench.sweep(None, 10_000)
+        found["sweep_test_set_paper"] = lambda: bench.sweep_alone(10_000)
+        found["sweep_test_set_fast"] = lambda: Bench(options, {}, preset="fast").sweep_alone(10_000)
     return found

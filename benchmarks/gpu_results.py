@@ -1,6 +1,6 @@
 """Every GPU figure, in pieces of under ten minutes each. The same command goes on where it stopped.
 
-    python benchmarks/gpu_results.py [--out=FOLDER] [--pieces=N] [--only=PREFIX,...] [--data=SOURCE]
+    python benchmarks/gpu_results.py [--out=FOLDER] [--pieces=N] [--jobs=N] [--only=PREFIX,...] [--data=SOURCE]
 
 This process never opens the GPU. It ends by writing `results.md` in the folder.
 """
@@ -8,6 +8,7 @@ This process never opens the GPU. It ends by writing `results.md` in the folder.
 import argparse
 import contextlib
 import csv
+import itertools
 import json
 import os
 import signal
@@ -15,6 +16,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +24,14 @@ PIECE_S = 570
 _RUN = sys.executable, str(Path(__file__).with_name("run.py"))
 _JAXWIR = sys.executable, "-m", "jaxwir.main"
 _BENCHMARKS = "infer,sweep,train,uav,mec_train,mec_embed,mec_search,study,channel,breadth"
-_ACCURACY = {"accuracy_fast": "e2e:fast", "accuracy_lean": "e2e:lean"}
-_TARGETS = {
+_ACCURACY = {"accuracy_fast": "e2e:fast", "accuracy_fast_warm": "e2e:fast", "accuracy_lean": "e2e:lean"}
+_TARGETS = {  # in the order in which they are taken
     "train": "2x",
-    "sweep_test_set": "under 1 s",
+    "accuracy_fast": "80% and 95% at 0.6 GMAC; 150 s cold, 60 s warm",
+    "infer": "2x",
+    "sweep_test_set_paper": "1 s",
+    "sweep_test_set_fast": "0.5 s",
     "uav_update_paper": "2x",
-    "accuracy_fast": "80% and 95% in 600 s",
-    "accuracy_lean": "80% and 95% at 0.6 GMAC",
 }
 _TINY = {"data.image_size": 8, "backbone.widths": 8, "backbone.residuals": 1, "backbone.stem_width": 8}
 _TINY |= {"cut": 2, "stages.backbone.epochs": 0, "stages.codec.epochs": 1, "stages.joint.epochs": 0}
@@ -70,7 +73,7 @@ def _advance(name: str, args: argparse.Namespace) -> None:
     else:
         words = [*_RUN, f"--only={name}", f"--size={args.size}", f"--json={folder / 'race.json'}", f"--trace={folder}"]
     start = time.monotonic()
-    finished = _finishes(words, folder / "cache", args.piece_s)
+    finished = _finishes(words, args.out / name.removesuffix("_warm") / "cache", args.piece_s)
     with (folder / "tries.txt").open("a") as tries:
         print(round(time.monotonic() - start, 1), file=tries)
     if finished:
@@ -100,6 +103,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("gpu-results"), help="default: %(default)s")
     parser.add_argument("--pieces", type=int, help="stop after this many (default: one try at each that is left)")
+    parser.add_argument("--jobs", type=int, default=1, help="benchmarks that compile at once; each is timed alone")
     parser.add_argument("--only", default="", help="the pieces whose names start with one of these")
     parser.add_argument("--data", default="tfds:cifar100", help="where CIFAR-100 is (default: %(default)s)")
     parser.add_argument("--piece_s", type=float, default=PIECE_S, help="a try's time limit (default: %(default)s)")
@@ -111,14 +115,17 @@ def main() -> None:
     if args.size != "tiny":
         os.environ["JAXWIR_PLATFORM"] = "gpu"  # or a CPU's figures could pass for a GPU's
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    os.environ["BENCHMARK_LOCK"] = str(args.out / "lock")
 
-    listed = subprocess.check_output([*_RUN, "--list", f"--only={_BENCHMARKS}", f"--size={args.size}"], text=True)
-    names = sorted([*listed.split(), *_ACCURACY], key=lambda name: not name.startswith(tuple(_TARGETS)))
-    wanted = (name for name in names if name.startswith(tuple(args.only.split(","))))
     args.out.mkdir(parents=True, exist_ok=True)
+    listed = subprocess.check_output([*_RUN, "--list", f"--only={_BENCHMARKS}", f"--size={args.size}"], text=True)
+    names = sorted([*listed.split(), *_ACCURACY], key=lambda name: [not name.startswith(one) for one in _TARGETS])
+    wanted = (name for name in names if name.startswith(tuple(args.only.split(","))))
     try:
-        for name in [name for name in wanted if not (args.out / name / "result.json").exists()][: args.pieces]:
-            _advance(name, args)
+        left = [name for name in wanted if not (args.out / name / "result.json").exists()][: args.pieces]
+        for is_a_run, group in itertools.groupby(left, _ACCURACY.__contains__):  # a run's time includes its compiling
+            with ThreadPoolExecutor(1 if is_a_run else args.jobs) as pool:
+                list(pool.map(lambda name: _advance(name, args), group))
     finally:
         (args.out / "results.md").write_text(table := "\n".join(_table(names, args.out)) + "\n")
         print(table)

@@ -26,7 +26,7 @@ import jax
 import torch
 
 from benchmarks import breadth, channel, commands, e2e, limits, mec, peer, study, uav
-from benchmarks.timing import Cases, Options, Result
+from benchmarks.timing import Cases, Options, Result, hold_device
 from jaxwir.runs.workdir import Workdir
 from jaxwir.runtime import devices
 
@@ -85,11 +85,13 @@ def main(scratch: Path) -> None:
     if jax.default_backend() != "cpu" and jax.device_count() > 1:
         raise SystemExit("the peer uses one GPU; set CUDA_VISIBLE_DEVICES to one")
     machine = f"jax {jax.__version__}, torch {torch.__version__}, {jax.device_count()} x {jax.devices()[0].device_kind}"
-    rates, results = limits.rates(args.size), []
-    print(f"{machine}; {rates['flop_per_s'] / 1e9:,.0f} GFLOP/s, {rates['bytes_per_s'] / 1e9:,.0f} GB/s")
+    hold_device(alone=False)
+    results = []
     for name in chosen:
         own = _cases(dataclasses.replace(options, trace=args.trace / name)) if args.trace else cases
-        result = {"case": name, **own[name](), "machine": machine, **rates}
+        result = {"case": name, **own[name](), "machine": machine, **(rates := limits.rates(args.size))}
+        if not results:
+            print(f"{machine}; {rates['flop_per_s'] / 1e9:,.0f} GFLOP/s, {rates['bytes_per_s'] / 1e9:,.0f} GB/s")
         if "flop" in result:
             result["limit_s"] = limits.least_s(result["flop"], result["bytes"], args.size)
         results.append(result)
@@ -98,6 +100,7 @@ def main(scratch: Path) -> None:
             args.json.write_text(json.dumps(results, indent=2) + "\n")
         jax.clear_caches()
         torch.compiler.reset()
+        hold_device(alone=False)
 
 
 if __name__ == "__main__":

@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
+import fcntl
+import functools
 import multiprocessing
+import os
 import statistics
 import threading
 import time
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import jax
 
@@ -40,6 +43,18 @@ class Side(NamedTuple):
     check: Callable[[Any], dict[str, float]] | None = None  # what to note about the work's result
 
 
+@functools.cache
+def _lock() -> IO | None:
+    return open(path, "a") if (path := os.environ.get("BENCHMARK_LOCK")) else None
+
+
+def hold_device(*, alone: bool) -> None:
+    """Benchmarks that share a BENCHMARK_LOCK file prepare side by side, and each waits to be alone for its timing."""
+    if lock := _lock():
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+
+
 def seconds(work: Work) -> float:
     start = time.perf_counter()
     work()
@@ -51,6 +66,7 @@ def race(ours: Work, peers: Mapping[str, Work], rounds: int, *, in_a_row: bool =
 
     With `in_a_row`, each timed call directly follows an untimed one, as the calls of a training run follow each other.
     """
+    hold_device(alone=True)
     sides = {"ours": ours, **peers}
     times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
@@ -64,47 +80,49 @@ def race(ours: Work, peers: Mapping[str, Work], rounds: int, *, in_a_row: bool =
     return {**found, "forms_s": forms, "rounds_s": times, **notes}
 
 
-def _warmed(side: Side, trace: Path | None) -> tuple[Work, float, dict[str, float]]:
+def _warmed(side: Side) -> tuple[Work, float, dict[str, float]]:
     """The work, the time from nothing to its first result, and the notes on that result."""
     start = time.perf_counter()
     work = side.prepare()
     result, first_s = work(), time.perf_counter() - start
     for _ in range(0 if jax.default_backend() == "cpu" else 2):  # a CUDA graph is recorded on a later call
         work()
-    if trace:
-        with jax.profiler.trace(trace):
-            work()
     return work, first_s, side.check(result) if side.check else {}
+
+
+def _profile(work: Work, folder: Path) -> None:
+    with jax.profiler.trace(folder):
+        work()
 
 
 def _serve(pipe: Connection) -> None:
     devices.prepare()
-    work, *found = _warmed(*pipe.recv())
+    work, *found = _warmed(pipe.recv())
     pipe.send(found)
     with contextlib.suppress(EOFError):
-        while pipe.recv():
-            work()
+        while True:
+            _profile(work, folder) if (folder := pipe.recv()) else work()
             pipe.send(True)
 
 
 class _Worker:
     """Work that another process prepares, and then does each time that this is called."""
 
-    def __init__(self, side: Side, trace: Path | None) -> None:
+    def __init__(self, side: Side) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs,))
         self._process.start()
         theirs.close()
         # Sending a model blocks until the process has imported its libraries, so a thread does it.
-        threading.Thread(target=self._pipe.send, args=((side, trace),), daemon=True).start()
+        threading.Thread(target=self._pipe.send, args=(side,), daemon=True).start()
 
     def warmed(self) -> tuple[Work, float, dict[str, float]]:
         first_s, notes = self._pipe.recv()
         return self, first_s, notes
 
-    def __call__(self) -> None:
-        self._pipe.send(True)
+    def __call__(self, profile_into: Path | None = None) -> None:
+        self._pipe.send(profile_into)
         self._pipe.recv()
 
     def close(self) -> None:
@@ -115,14 +133,17 @@ class _Worker:
 
 def contest(ours: Side, peers: Mapping[str, Side], rounds: int, options: Options, **notes: Any) -> Result:
     """Prepare every side, and race them. In parallel they compile side by side, and are all idle before the race."""
-    sides = {"ours": (ours, options.trace), **{name: (side, None) for name, side in peers.items()}}
+    sides = {"ours": ours, **peers}
     progress.say(f"  preparing {'; '.join(sides)}")
     with contextlib.ExitStack() as stack:
         if options.parallel:
-            workers = {name: stack.enter_context(contextlib.closing(_Worker(*side))) for name, side in sides.items()}
+            workers = {name: stack.enter_context(contextlib.closing(_Worker(side))) for name, side in sides.items()}
             ready = {name: worker.warmed() for name, worker in workers.items()}
         else:
-            ready = {name: _warmed(*side) for name, side in sides.items()}
+            ready = {name: _warmed(side) for name, side in sides.items()}
         works = {name: work for name, (work, _, _) in ready.items()}
         notes |= {"first_s": {name: first_s for name, (_, first_s, _) in ready.items()}, **ready["ours"][2]}
-        return race(works.pop("ours"), works, rounds, **notes)
+        result = race(own := works.pop("ours"), works, rounds, **notes)
+        if options.trace:
+            own(options.trace) if isinstance(own, _Worker) else _profile(own, options.trace)
+        return result

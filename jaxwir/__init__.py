@@ -35,7 +35,7 @@ __all__ = [
     "update_index",
     "write_report",
 ]
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 # Imported on first use, so that `--help` and `report` do not wait for JAX.
 _HOMES = {
