@@ -86,7 +86,7 @@ def main(scratch: Path) -> None:
         raise SystemExit("the peer uses one GPU; set CUDA_VISIBLE_DEVICES to one")
     machine = f"jax {jax.__version__}, torch {torch.__version__}, {jax.device_count()} x {jax.devices()[0].device_kind}"
     hold_device(alone=False)
-    results = []
+    results: list[Result] = []
     for name in chosen:
         own = _cases(dataclasses.replace(options, trace=args.trace / name)) if args.trace else cases
         result = {"case": name, **own[name](), "machine": machine, **(rates := limits.rates(args.size))}

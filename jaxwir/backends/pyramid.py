@@ -4,20 +4,14 @@ A unit's wide maps, of 4D channels, dominate its memory traffic, so no norm is a
 are padded with zeros, so that neighbouring units share their compiled code and products are aligned.
 """
 
-import os
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxwir.backends.folding import Affine, Moments, fixed, learned, padded, round_up
 from jaxwir.nn.pyramid import PyramidUnit
 from jaxwir.nn.units import EXPANSION
-
-
-def _dot(a, b):
-    return (a[:, :, None] * b).sum(1) if os.environ.get("RED") else a @ b
 
 
 class Gate(NamedTuple):
@@ -29,9 +23,7 @@ class Gate(NamedTuple):
     excite_bias: Array
 
     def __call__(self, pooled: Float[Array, "batch k"]) -> Float[Array, "batch n"]:
-        return jax.nn.sigmoid(
-            _dot(jax.nn.relu(_dot(pooled, self.squeeze) + self.squeeze_bias), self.excite) + self.excite_bias
-        )
+        return jax.nn.sigmoid(jax.nn.relu(pooled @ self.squeeze + self.squeeze_bias) @ self.excite + self.excite_bias)
 
 
 class Padded(NamedTuple):
@@ -71,21 +63,6 @@ def pad(unit: PyramidUnit, inputs: int, width: int, *, frozen: bool = False) -> 
         padded(unit.expand.kernel[...].reshape(width_of(unit), -1), width, outputs),
         gate,
     )
-
-
-def branch_affine(unit: Padded, pooled: Float[Array, "batch width"], gram: Array) -> tuple[Affine, Moments]:
-    """What the last norm and the gate do to each image's hW in training, and that norm's moments.
-
-    Both follow from the narrow maps h, through their `pooled` means and `gram` = E[hᵀh]: hW has the mean E[h]W and
-    the variance diag(Wᵀ Cov[h] W).
-    """
-    mean, width = pooled.mean(0), len(gram)
-    rows = jnp.concatenate([gram - jnp.outer(mean, mean), pooled, mean[None]])
-    spread, pooled, mean = jnp.split(jnp.matmul(rows, unit.expand, precision="highest"), [width, len(rows) - 1])
-    moments = mean[0], jnp.maximum((spread * unit.expand).sum(0), 0)
-    norm = unit.norms[3].normalising(*moments)
-    factor = unit.gate(norm(pooled)) if unit.gate else jnp.ones_like(pooled)
-    return Affine(factor * norm.scale, factor * norm.shift), moments
 
 
 def record(unit: PyramidUnit, moments: tuple[Moments, ...], pixels_in: int, pixels_out: int) -> None:

@@ -1,7 +1,7 @@
 """Classifiers that can be cut in two."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax.numpy as jnp
 from flax import nnx
@@ -29,7 +29,7 @@ class Backbone(Protocol):
 class Chain(nnx.Module):
     """A backbone made of any layers: a stem, units that it can be cut after, and a head."""
 
-    def __init__(self, stem: Callable, units: Sequence[Callable], head: Callable) -> None:
+    def __init__(self, stem: Any, units: Sequence[Any], head: Any) -> None:
         self.stem, self.units, self.head = stem, nnx.List(units), head
         self.depth = len(units)
 

@@ -34,7 +34,7 @@ class Buffers:
         ]
 
     def split(self, buffers: list[Any]) -> Weights:
-        weights = {}
+        weights: Weights = {}
         for buffer, ((_, matrix), shapes) in zip(buffers, self.members.items(), strict=True):
             ends = list(itertools.accumulate(math.prod(shape) // math.prod(matrix) for shape in shapes.values()))
             parts = buffer.__array_namespace__().split(buffer, ends[:-1])

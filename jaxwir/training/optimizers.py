@@ -73,7 +73,7 @@ def orthogonalise(x: Float[Array, "layers rows columns"], dtype: DTypeLike) -> F
 def update(
     optimizer: str,
     rate: Array,
-    decay: Array,
+    decay: Array | np.float32,
     step: Array,
     dtype: DTypeLike,
     weights: Array,

@@ -136,15 +136,9 @@ class Stepper:
             return outputs["loss"].mean(), (outputs, pure.split(model)[1])
 
         grads, (outputs, after) = jax.grad(self._relaid(loss), has_aux=True)(self._params.split(state.params))
-        options = (
-            self._stage.recipe.optimizer,
-            rate,
-            fixed.weight_decay,
-            step,
-            jnp.float32 if self._on_cpu else jnp.bfloat16,
-        )
-        each = zip(state.params, self._params.join(grads), state.moments, strict=True)
-        updated = [optimizers.update(*options, *own) for own in each]
+        optimizer, dtype = self._stage.recipe.optimizer, jnp.float32 if self._on_cpu else jnp.bfloat16
+        update = functools.partial(optimizers.update, optimizer, rate, fixed.weight_decay, step, dtype)
+        updated = list(map(update, state.params, self._params.join(grads), state.moments))
         state = State([x for x, _ in updated], self._statistics.join(after), [moments for _, moments in updated])
         return state, _averages(*outputs).single_from_model_output(**outputs)
 

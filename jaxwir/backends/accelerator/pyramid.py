@@ -30,16 +30,12 @@ def _rows(x: Maps) -> Rows:
 
 
 def _each_times(x: Rows, matrix: Array) -> Rows:
-    """x @ matrix as one product for each image. XLA fuses what follows into such a product, and not into a plain one."""
+    """x @ matrix, as a product for each image. XLA fuses what follows into such a product, but not a plain one."""
     return x @ jnp.broadcast_to(matrix.astype(x.dtype), (len(x), *matrix.shape))
 
 
 def _fused(function: Callable[..., Rows], *arrays: Array) -> Rows:
     """A product and the arithmetic after it, as one kernel. XLA fuses them only if it may not touch the operands."""
-    import os
-
-    if os.environ.get("FUSE") == "none":
-        return function(*arrays)
     return lax.optimization_barrier(function(*lax.optimization_barrier(arrays)))
 
 
@@ -118,7 +114,7 @@ def _train(stride: int, unit: pyramid.Padded, x: Maps) -> tuple[Maps, tuple[Mome
     fourth = spread[-1], jnp.maximum((spread * unit.expand).sum(0) - jnp.square(spread[-1]), 0)
     norm = unit.norms[3].normalising(*fourth)
     kernel = jnp.where(is_last[:, None], norm.shift, unit.expand * norm.scale)
-    factor = unit.gate(pyramid._dot(ops.channel_means(h), kernel)) if unit.gate else jnp.ones((len(x), len(norm.scale)))
+    factor = unit.gate(ops.channel_means(h) @ kernel) if unit.gate else jnp.ones((len(x), len(norm.scale)))
     y = _add_branch(_shortcut(x, stride, len(norm.scale)), h, kernel, factor)
     return y, (first, ((unit.norms[0].shift[:, None] * unit.reduce).sum(0), var), third, fourth)
 
@@ -145,8 +141,8 @@ class PyramidNet(backbones.PyramidNet):
         channels, folded = round_up(len(self.stem.norm.scale), 8), []
         self.shapes = tuple((unit.spatial.stride, len(unit.norm4.scale)) for unit in self.units)
         for unit in self.units:
-            kernels, *rest = pyramid.fold(unit, channels, pyramid.padded_width(pyramid.width_of(unit)))
-            folded.append(pyramid.Folded(tuple(kernel.astype(unit.spatial.dtype) for kernel in kernels), *rest))
+            kernels, biases, gate = pyramid.fold(unit, channels, pyramid.padded_width(pyramid.width_of(unit)))
+            folded.append(pyramid.Folded(tuple(kernel.astype(unit.spatial.dtype) for kernel in kernels), biases, gate))
             channels = kernels[-1].shape[-1]
         self.folded, self.units = nnx.data(folded), nnx.List([])
 

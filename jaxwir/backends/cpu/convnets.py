@@ -226,6 +226,6 @@ class CompactCnn(cnns.CompactCnn):
                 x = blockwise(functools.partial(_run_level, 0 if index else self.cell), level, x)
         else:
             x = blockwise(functools.partial(_cells, self.cell), None, x)
-            for level in self.levels:
-                x = _train_vgg(True, level, x)
+            for layers in self.levels:
+                x = _train_vgg(True, list(layers), x)
         return self.norm(_dense(self, x))

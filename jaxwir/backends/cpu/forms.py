@@ -72,5 +72,5 @@ class Reconstructor(sensing.Reconstructor):
 
 
 _NETWORKS = PyramidNet, Reconstructor, convnets.Trunk, convnets.PaperCnn, convnets.CompactCnn
-FORMS = {form.__base__: form for form in (Standardise, Conv, FlaxConv, UpsampledConv, *_NETWORKS)}
+FORMS: dict = {form.__base__: form for form in (Standardise, Conv, FlaxConv, UpsampledConv, *_NETWORKS)}
 FORMS |= dict.fromkeys((backbones.ResNet50, backbones.VGG16, backbones.WideNet), convnets.Chain)

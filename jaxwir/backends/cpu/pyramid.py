@@ -54,6 +54,21 @@ _add_branch.defvjp(
 )
 
 
+def _branch_affine(unit: pyramid.Padded, pooled: Float[Array, "batch width"], gram: Array) -> tuple[Affine, Moments]:
+    """What the last norm and the gate do to each image's hW in training, and that norm's moments.
+
+    Both follow from the narrow maps h, through their `pooled` means and `gram` = E[hᵀh]: hW has the mean E[h]W and
+    the variance diag(Wᵀ Cov[h] W).
+    """
+    mean, width = pooled.mean(0), len(gram)
+    rows = jnp.concatenate([gram - jnp.outer(mean, mean), pooled, mean[None]])
+    spread, pooled, mean = jnp.split(jnp.matmul(rows, unit.expand, precision="highest"), [width, len(rows) - 1])
+    moments = mean[0], jnp.maximum((spread * unit.expand).sum(0), 0)
+    norm = unit.norms[3].normalising(*moments)
+    factor = unit.gate(norm(pooled)) if unit.gate else jnp.ones_like(pooled)
+    return Affine(factor * norm.scale, factor * norm.shift), moments
+
+
 def _train_unit(stride: int, x: Planar, unit: pyramid.Padded) -> tuple[Planar, tuple[Moments, ...]]:
     dtype = x.dtype
 
@@ -75,7 +90,7 @@ def _train_unit(stride: int, x: Planar, unit: pyramid.Padded) -> tuple[Planar, t
     norm = unit.norms[1].normalising(*(second := moments_of(h, sums)))
     h, sums, _ = measured(convolve, (norm, packed(unit.spatial, stride=stride)), h)
     h, pooled, gram = blockwise(rectify, unit.norms[2].normalising(*(third := moments_of(h, sums))), h)
-    gated, fourth = pyramid.branch_affine(unit, keep(pooled), keep(gram.sum(0) / h.pixels))
+    gated, fourth = _branch_affine(unit, keep(pooled), keep(gram.sum(0) / h.pixels))
     return blockwise(expand, packed(unit.expand[None, None]), keep(h), x, gated), (first, second, third, fourth)
 
 
@@ -122,16 +137,16 @@ def _fold(unit: PyramidUnit) -> pyramid.Folded:
 class PyramidNet(backbones.PyramidNet):
     def freeze(self) -> None:
         self.channels = tuple(len(unit.norm4.scale) for unit in self.units)
-        self.folded = nnx.data([Folded.of(self.stem), *map(_fold, self.units)])
+        self.folded: list = nnx.data([Folded.of(self.stem), *map(_fold, self.units)])
         del self.stem, self.units
 
     def _units(self, x: AnyMaps, start: int, stop: int) -> Planar:
         if not hasattr(self, "folded"):
             stacks = itertools.groupby(self.units[start:stop], lambda u: (_width(u), u.spatial.stride == 2 and id(u)))
-            for _, units in stacks:
-                x = _train_stack(list(units), x, self.stem.conv.dtype)
+            for _, stack in stacks:
+                x = _train_stack(list(stack), x, self.stem.conv.dtype)
             return whole(x).with_channels(len(self.units[stop - 1].norm4.scale))
-        units = self.folded[1:]
+        units: list = self.folded[1:]
         # One loop for each size of map, since smaller maps fit the cache in larger blocks.
         edges = sorted({start, stop, *(k + 1 for k in range(start, stop) if units[k].kernels[1].window.stride == 2)})
         for a, b in itertools.pairwise(edges):

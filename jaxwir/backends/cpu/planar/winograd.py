@@ -26,7 +26,7 @@ MIRROR = np.arange(16).reshape(4, 4)[np.ix_([3, 1, 2, 0], [3, 1, 2, 0])].ravel()
 def kernel_tiles(kernel: Float[Array, "3 3 a b"], *, mirrored: bool = False) -> Float[Array, "16 a b"]:
     """G g Gᵀ for each filter g. A NumPy kernel gives a NumPy result."""
     table = np.kron(_G, _G)[MIRROR] if mirrored else np.kron(_G, _G)
-    return (table @ kernel.reshape(9, -1)).reshape(16, *kernel.shape[2:])
+    return (table @ kernel.reshape(9, -1)).reshape(16, *kernel.shape[2:])  # type: ignore[return-value]
 
 
 def _rounded(parts: Sequence[Array], channels: int, dtype: DTypeLike) -> Tiles:
