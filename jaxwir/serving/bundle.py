@@ -13,7 +13,7 @@ from jaxwir.io import packing
 
 FORMAT = 1
 MANIFEST, DEVICE, SERVER, VECTORS = "manifest.json", "device.onnx", "server.onnx", "test_vectors.npz"
-NEEDS_EXTRA = 'install it with `uv pip install ".[export]"` in jaxwir\'s folder'
+NEEDS_EXTRA = 'install it with `pip install ".[export]"` in jaxwir\'s folder'
 
 
 def sha256(content: bytes) -> str:
