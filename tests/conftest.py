@@ -14,7 +14,7 @@ os.environ.update(STORAGE_EMULATOR_HOST="http://127.0.0.1:9", FSSPEC_GCS_TOKEN="
 os.environ.update(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false", no_proxy=f"127.0.0.1,{os.environ.get('no_proxy', '')}")
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # The suite's time is mostly compiling, which is quicker with less optimising.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if "JAXWIR_TEST_CACHE" not in os.environ:  # workers and subprocesses inherit it
     os.environ["JAXWIR_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = _own_cache = tempfile.mkdtemp(prefix="jaxwir-")
 else:

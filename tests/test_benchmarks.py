@@ -29,13 +29,13 @@ def test_the_benchmark_runs_and_writes_its_json(tmp_path):
 
 def test_the_gpus_script_goes_on_where_it_stopped(tmp_path):
     def rehearse(*flags):
-        wanted = "--only=channel_awgn,accuracy_lean", "--data=embedded:fashion_mnist"
+        wanted = "--only=accuracy_lean,channel_awgn", "--data=embedded:fashion_mnist"
         done = script("gpu_results.py", "--size=tiny", f"--out={tmp_path}", *wanted, *flags)
         assert done.returncode == 0, done.stderr
         lines = (tmp_path / "tiny" / "results.md").read_text().splitlines()[2:]
         return {cells[1]: cells[3:5] for cells in ([cell.strip() for cell in line.split("|")] for line in lines)}
 
-    assert rehearse("--pieces=1", "--piece_s=0.1")["accuracy_lean"][0] == "not measured"
+    assert rehearse("--only=accuracy_lean", "--pieces=1", "--piece_s=0.1")["accuracy_lean"][0] == "not measured"
     table = rehearse()
     assert "top-5 at 20 dB, B = 32" in table["accuracy_lean"][0]
     assert [table[name][1] for name in ("accuracy_lean", "channel_awgn_8", "train_4")] == ["2", "1", ""]

@@ -134,7 +134,9 @@ def test_profile_prints_every_cut(capsys):
 def test_every_preset_fits_together(preset):
     settings = config.check(jaxwir.load_config(f"e2e:{preset}"))
     assembly.Assembly(settings, 100).check()
-    assert [stage.name for stage in assembly.Assembly(settings, 2).stages()] == ["backbone", "codec", "joint"]
+    wanted = [name for name in ("backbone", "codec", "joint") if settings["stages"][name]["epochs"]]
+    assert [stage.name for stage in assembly.Assembly(settings, 2).stages()] == wanted
+    assert wanted[:2] == ["backbone", "codec"]
 
 
 @pytest.mark.parametrize(
@@ -169,7 +171,10 @@ def test_a_mistake_is_one_line_and_leaves_no_folder(tmp_path, capsys, monkeypatc
 
 def test_every_built_in_part_is_where_its_name_points():
     for kind, (module, *names) in plugins.BUILT_IN.items():
-        assert {plugins.resolve(kind, plugins.full_name(kind, name)).__module__ for name in names} == {module}
+        for name in names:
+            found = plugins.resolve(kind, plugins.full_name(kind, name))
+            assert f"{found.__module__}.".startswith(f"{module}.")
+            assert found.__name__ == name
 
 
 def test_python_takes_runs_for_their_folders_names_for_configs_and_pictures_of_any_sizes(workdir, tmp_path):

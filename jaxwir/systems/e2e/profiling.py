@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from flax import nnx
 
 from jaxwir.config import Settings
@@ -40,7 +41,7 @@ def _tracer(build: Callable[[], nnx.Module]) -> Callable[[Callable, Shape], tupl
 def _layer_costs(build: Callable[[], Chain], shape: Shape) -> Iterator[tuple[Shape, Cost]]:
     """The output shape and the cost of the stem, each unit and the head."""
     blueprint, shapes = pure.outline(build)
-    (chain := blueprint(shapes)).eval()
+    (chain := blueprint({name: np.zeros(x.shape, x.dtype) for name, x in shapes.items()})).eval()
     for layer in (chain.stem, *chain.units, chain.head):
         shape, own = cost.trace(operator.call, *pure.split(nnx.Sequential(layer)), shape)
         yield shape, own
