@@ -44,6 +44,7 @@ class _Instruction:
     attributes: str
     operands: list["_Instruction"]
     users: list["_Instruction"] = dataclasses.field(default_factory=list)
+    parameters: list["_Instruction"] = dataclasses.field(default_factory=list)  # of a fusion's computation, in order
 
     @property
     def size(self) -> int:
@@ -57,7 +58,15 @@ class _Instruction:
 
     def read(self) -> int:
         """How much of this array its users read: all of it, unless they only slice it or update it in place."""
-        return min(sum(user.read() if user.op == "bitcast" else user.reads(self) for user in self.users), self.size)
+        return min(sum(user.reads_inside(self) for user in self.users), self.size)
+
+    def reads_inside(self, operand: "_Instruction") -> int:
+        """As a step of a fusion, which computes only the values that later steps read."""
+        if self.op == "fusion":
+            return sum(own.read() for own, given in zip(self.parameters, self.operands, strict=True) if given is operand)
+        if self.op in ("bitcast", "convert") and self.users:
+            return operand.size * self.read() // max(self.size, 1)
+        return self.reads(operand)
 
     def reads(self, operand: "_Instruction") -> int:
         if operand is not self.operands[0]:
@@ -99,6 +108,11 @@ def _parse(text: str) -> _Computations:
                 operands[0].shape = shape
                 continue
             named[name] = own = _Instruction(name, shape, op.removesuffix("-start"), attributes, operands)
+            if own.op == "parameter":
+                own.attributes = inside
+            elif own.op == "fusion":
+                inner = (step for step in computations[own.callees("calls")[0]] if step.op == "parameter")
+                own.parameters = sorted(inner, key=lambda step: int(step.attributes))
             for operand in set(operands):
                 operand.users.append(own)
             (root if is_root else body).append(own)
@@ -107,8 +121,7 @@ def _parse(text: str) -> _Computations:
 
 def _moved(kernel: _Instruction, computations: _Computations) -> int:
     if kernel.op == "fusion":
-        inner = computations[kernel.callees("calls")[0]]
-        return sum(step.read() for step in inner if step.op == "parameter") + inner[-1].written()
+        return sum(own.read() for own in kernel.parameters) + computations[kernel.callees("calls")[0]][-1].written()
     result = kernel.operands[_UPDATES[kernel.op]] if kernel.op in _UPDATES else kernel
     return sum(map(kernel.reads, kernel.operands)) + result.size
 

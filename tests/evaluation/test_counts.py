@@ -12,6 +12,18 @@ CALLEES = """
   ROOT %row = f32[1,10]{1,0} dynamic-slice(%same, %i, %i), dynamic_slice_sizes={1,10}
 }
 
+%narrowed (a: f32[8,10]) -> bf16[1,10] {
+  %a = f32[8,10]{1,0} parameter(0)
+  %half = bf16[8,10]{1,0} convert(%a)
+  ROOT %row = bf16[1,10]{1,0} slice(%half), slice={[0:1], [0:10]}
+}
+
+%nested (i: s32[], a: f32[8,10]) -> f32[1,10] {
+  %a = f32[8,10]{1,0} parameter(1)
+  %i = s32[] parameter(0)
+  ROOT %row = f32[1,10]{1,0} fusion(%a, %i), kind=kLoop, calls=%sliced
+}
+
 %updated (a: f32[8,10], i: s32[], v: f32[10]) -> f32[8,10] {
   %a = f32[8,10]{1,0} parameter(0)
   %i = s32[] parameter(1)
@@ -57,6 +69,8 @@ UPDATE = "(%table, %k, %x), kind=kLoop, calls=%updated"
 CASES = {
     "types": (["%y = bf16[10]{0} convert(%x)", "%z = (pred[10]{0}, c64[2]{0}) custom-call(%y)"], 2, 60 + 46),
     "slice": (["%y = f32[1,10]{1,0} fusion(%table, %k), kind=kLoop, calls=%sliced"], 1, 40 + 4 + 40),
+    "slice of a cast": (["%y = bf16[1,10]{1,0} fusion(%table), kind=kLoop, calls=%narrowed"], 1, 40 + 20),
+    "nested slice": (["%y = f32[1,10]{1,0} fusion(%k, %table), kind=kCustom, calls=%nested"], 1, 4 + 40 + 40),
     "update in place": ([f"%y = f32[8,10]{{1,0}} fusion{UPDATE}"], 1, 4 + 40 + 40),
     "update of new zeros": (["%y = f32[8,10]{1,0} fusion(%k, %x), kind=kLoop, calls=%fresh"], 1, 4 + 40 + 320),
     "scatter": (["%y = f32[8,10]{1,0} scatter(%table, %k, %x), to_apply=%add"], 1, 40 + 4 + 40 + 40),

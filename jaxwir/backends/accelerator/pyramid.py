@@ -65,7 +65,7 @@ def _add_branch(x: Maps, h: Maps, kernel: Array, factor: Float[Array, "batch cha
 def _add_branch_backward(saved: tuple[Maps, Array, Array], grad: Maps) -> tuple:
     """Each image's hᵀg gives the gradients of both the kernel and the factor, so h @ kernel is never needed."""
     h, kernel, factor = saved
-    h_grad = _each_times(_rows(grad) * factor.astype(h.dtype)[:, None], kernel.T).reshape(h.shape)
+    h_grad = (_rows(grad) @ (factor[..., None] * kernel.T).astype(h.dtype)).reshape(h.shape)
     products = (_rows(h).mT @ _rows(grad)).astype(jnp.float32)
     return grad, h_grad, (products * factor[:, None]).sum(0), (products * kernel).sum(1)
 
@@ -115,7 +115,11 @@ def _train(stride: int, unit: pyramid.Padded, x: Maps) -> tuple[Maps, tuple[Mome
     norm = unit.norms[3].normalising(*fourth)
     kernel = jnp.where(is_last[:, None], norm.shift, unit.expand * norm.scale)
     factor = unit.gate(ops.channel_means(h) @ kernel) if unit.gate else jnp.ones((len(x), len(norm.scale)))
-    y = _add_branch(_shortcut(x, stride, len(norm.scale)), h, kernel, factor)
+    x = _shortcut(x, stride, len(norm.scale))
+    if h.shape[1] * h.shape[2] > h.shape[3]:
+        y = _add_branch(x, h, kernel, factor)
+    else:  # a matrix for each image would be larger than its maps
+        y = x + (h @ kernel.astype(h.dtype)) * factor.astype(h.dtype)[:, None, None]
     return y, (first, ((unit.norms[0].shift[:, None] * unit.reduce).sum(0), var), third, fourth)
 
 
