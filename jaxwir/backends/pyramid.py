@@ -49,9 +49,10 @@ def padded_width(width: int) -> int:
     return round_up(width, 8 if width <= 64 else 16)
 
 
-def pad(unit: PyramidUnit, inputs: int, width: int, *, frozen: bool = False) -> Padded:
+def pad(unit: PyramidUnit, inputs: int, width: int, outputs: int = 0, *, frozen: bool = False) -> Padded:
     """The norms are what they do at inference if `frozen`, and otherwise their learned scale and shift."""
-    outputs, hidden, gate = EXPANSION * min(width, padded_width(width_of(unit))), round_up(width // 4, 8), None
+    outputs = outputs or EXPANSION * min(width, padded_width(width_of(unit)))
+    hidden, gate = round_up(width // 4, 8), None
     norms = zip(map(fixed if frozen else learned, norms_of(unit)), (inputs, width, width, outputs), strict=True)
     if unit.gate is not None:
         layers = (unit.gate.squeeze, outputs, hidden), (unit.gate.excite, hidden, outputs)
@@ -79,8 +80,8 @@ class Folded(NamedTuple):
     gate: Gate | None
 
 
-def fold(unit: PyramidUnit, inputs: int, width: int) -> Folded:
-    (norm1, norm2, norm3, norm4), reduce, spatial, expand, gate = pad(unit, inputs, width, frozen=True)
+def fold(unit: PyramidUnit, inputs: int, width: int, outputs: int = 0) -> Folded:
+    (norm1, norm2, norm3, norm4), reduce, spatial, expand, gate = pad(unit, inputs, width, outputs, frozen=True)
     reduce, expand = reduce * norm2.scale, expand * norm4.scale
     if gate:  # pooling commutes with the last convolution
         gate = gate._replace(squeeze=expand @ gate.squeeze, squeeze_bias=norm4.shift @ gate.squeeze + gate.squeeze_bias)

@@ -1,6 +1,7 @@
 """Local work on images that are mostly empty, done only on the tiles that hold something."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
@@ -12,6 +13,8 @@ from jaxwir.nn import ops
 
 Work = Callable[..., PyTree]
 """`work(source, *aligned)`: the source has a halo around the area that the other maps, and the results, cover."""
+
+_WINDOWS = lax.ScatterDimensionNumbers((1, 2, 3), (0,), (0, 1, 2))  # each at an image, a row and a column
 
 
 def everywhere(work: Work, halo: int, source: ops.Maps, *aligned: ops.Maps) -> PyTree:
@@ -35,11 +38,13 @@ class InUse:
         grid, total, side = self.grid, len(self.order), source.shape[1] // self.grid
         size, padded = self.size, ops.surrounded(source, halo)
 
+        def corner(tile: Array, step: int) -> Array:
+            return jnp.stack([tile // grid**2, tile // grid % grid * step, tile % grid * step], -1)
+
         def cut(maps: ops.Maps, halo: int, tile: Array) -> Array:
             step = (maps.shape[1] - 2 * halo) // grid
-            corner = tile // grid**2, tile // grid % grid * step, tile % grid * step, 0
             sizes = 1, step + 2 * halo, step + 2 * halo, maps.shape[-1]
-            return lax.dynamic_slice(maps, corner, sizes, allow_negative_indices=False)[0]
+            return lax.dynamic_slice(maps, (*corner(tile, step), 0), sizes, allow_negative_indices=False)[0]
 
         def on(tiles: Array) -> PyTree:
             patches = jax.vmap(lambda tile: (cut(padded, halo, tile), *(cut(maps, 0, tile) for maps in aligned)))(tiles)
@@ -47,9 +52,10 @@ class InUse:
 
         def one_round(index: Array, results: PyTree) -> PyTree:
             tiles = lax.dynamic_slice_in_dim(self.order, index * size, size)  # the last may overlap the one before
-            return jax.tree.map(lambda old, new: old.at[tiles].set(new, unique_indices=True), results, on(tiles))
+            put = functools.partial(lax.scatter, dimension_numbers=_WINDOWS, unique_indices=True, mode="clip")
+            return jax.tree.map(lambda old, new: put(old, corner(tiles, side), new), results, on(tiles))
 
-        empty = jax.tree.map(lambda x: jnp.zeros((total, *x.shape[1:]), x.dtype), jax.eval_shape(on, self.order[:size]))
+        shapes = jax.eval_shape(on, self.order[:size])
+        empty = jax.tree.map(lambda x: jnp.zeros((*source.shape[:3], x.shape[-1]), x.dtype), shapes)
         with jax.named_scope(f"at_most_{-(-total // size)}_trips"):  # for `evaluation.counts`
-            results = lax.fori_loop(0, -(-self.count // size), one_round, empty)
-        return jax.tree.map(lambda x: ops.from_cells(x.reshape(len(source), grid, grid, -1), side), results)
+            return lax.fori_loop(0, -(-self.count // size), one_round, empty)

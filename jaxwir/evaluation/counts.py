@@ -63,7 +63,9 @@ class _Instruction:
     def reads_inside(self, operand: "_Instruction") -> int:
         """As a step of a fusion, which computes only the values that later steps read."""
         if self.op == "fusion":
-            return sum(own.read() for own, given in zip(self.parameters, self.operands, strict=True) if given is operand)
+            return sum(
+                own.read() for own, given in zip(self.parameters, self.operands, strict=True) if given is operand
+            )
         if self.op in ("bitcast", "convert") and self.users:
             return operand.size * self.read() // max(self.size, 1)
         return self.reads(operand)

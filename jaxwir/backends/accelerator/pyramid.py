@@ -144,8 +144,11 @@ class PyramidNet(backbones.PyramidNet):
     def freeze(self) -> None:
         channels, folded = round_up(len(self.stem.norm.scale), 8), []
         self.shapes = tuple((unit.spatial.stride, len(unit.norm4.scale)) for unit in self.units)
-        for unit in self.units:
-            kernels, biases, gate = pyramid.fold(unit, channels, pyramid.padded_width(pyramid.width_of(unit)))
+        last_third = max(index for index, (stride, _) in enumerate(self.shapes) if stride == 2)
+        for index, unit in enumerate(self.units):
+            # Widening the maps costs two passes over them. The last third widens little, and runs most in a sweep.
+            outputs = round_up(self.shapes[-1][1], 8) if index >= last_third else 0
+            kernels, biases, gate = pyramid.fold(unit, channels, round_up(pyramid.width_of(unit), 8), outputs)
             folded.append(pyramid.Folded(tuple(kernel.astype(unit.spatial.dtype) for kernel in kernels), biases, gate))
             channels = kernels[-1].shape[-1]
         self.folded, self.units = nnx.data(folded), nnx.List([])
