@@ -1,5 +1,6 @@
 """A GPU or four simulated CPU devices, a private compilation cache, and the trained runs that many tests share."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -29,6 +30,7 @@ from support import SMALL_VGG, TINY_MEC, free_port, patterns, photos, start, tin
 import jaxwir
 
 jaxwir.tune()
+gc.set_threshold(100_000)  # as the command line does
 if jax.default_backend() != "cpu":  # the tolerances are those of float32, not of TensorFloat-32
     os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
     jax.config.update("jax_default_matmul_precision", "highest")

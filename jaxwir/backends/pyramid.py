@@ -4,6 +4,7 @@ A unit's wide maps, of 4D channels, dominate its memory traffic, so no norm is a
 are padded with zeros, so that neighbouring units share their compiled code and products are aligned.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -49,19 +50,24 @@ def padded_width(width: int) -> int:
     return round_up(width, 8 if width <= 64 else 16)
 
 
-def pad(unit: PyramidUnit, inputs: int, width: int, outputs: int = 0, *, frozen: bool = False) -> Padded:
-    """The norms are what they do at inference if `frozen`, and otherwise their learned scale and shift."""
+def pad(
+    unit: PyramidUnit, inputs: int, width: int, outputs: int = 0, *, frozen: bool = False, fit: Callable = padded
+) -> Padded:
+    """The norms are what they do at inference if `frozen`, and otherwise their learned scale and shift.
+
+    `fit(weight, *sizes)` pads each weight.
+    """
     outputs = outputs or EXPANSION * min(width, padded_width(width_of(unit)))
     hidden, gate = round_up(width // 4, 8), None
     norms = zip(map(fixed if frozen else learned, norms_of(unit)), (inputs, width, width, outputs), strict=True)
     if unit.gate is not None:
         layers = (unit.gate.squeeze, outputs, hidden), (unit.gate.excite, hidden, outputs)
-        gate = Gate(*(x for at, a, b in layers for x in (padded(at.kernel[...], a, b), padded(at.bias[...], b))))  # type: ignore[index]
+        gate = Gate(*(x for at, a, b in layers for x in (fit(at.kernel[...], a, b), fit(at.bias[...], b))))  # type: ignore[index]
     return Padded(
-        tuple(Affine(padded(scale, size), padded(shift, size)) for (scale, shift), size in norms),
-        padded(unit.reduce.kernel[...].reshape(-1, width_of(unit)), inputs, width),
-        padded(unit.spatial.kernel[...], width, width),
-        padded(unit.expand.kernel[...].reshape(width_of(unit), -1), width, outputs),
+        tuple(Affine(fit(scale, size), fit(shift, size)) for (scale, shift), size in norms),
+        fit(unit.reduce.kernel[...].reshape(-1, width_of(unit)), inputs, width),
+        fit(unit.spatial.kernel[...], width, width),
+        fit(unit.expand.kernel[...].reshape(width_of(unit), -1), width, outputs),
         gate,
     )
 

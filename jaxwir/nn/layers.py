@@ -1,6 +1,8 @@
 """Layers that several networks share. Weights are float32, and `dtype` is that of a product's operands and result."""
 
+import functools
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Key, UInt8
 
 from jaxwir.nn.ops import Maps, upsample
 
@@ -25,6 +27,17 @@ class Standardise(nnx.Module):
 
     def __call__(self, images: Images) -> Maps:
         return (images - self.mean[...]) / self.std[...]
+
+
+def normal(key: Key[Array, ""], shape: Sequence[int], std: float) -> Array:
+    """Draws from N(0, `std`²). They are cut from draws of a few sizes, since each size is slow to compile."""
+    step = 2**16 if math.prod(shape) <= 2**16 else 2**20
+    return _cut(jax.random.normal(key, (-(-math.prod(shape) // step) * step,)), std, tuple(shape))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _cut(draws: Array, std: float, shape: tuple[int, ...]) -> Array:
+    return std * draws[: math.prod(shape)].reshape(shape)
 
 
 def convolve(x: Maps, kernel: Float[Array, "size size k n"], stride: int, padding: tuple[int, int]) -> Maps:
@@ -52,7 +65,7 @@ class Conv(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         std = math.sqrt(2 / (size * size * outputs)) if std is None else std
-        self.kernel = nnx.Param(std * jax.random.normal(rngs.params(), (size, size, inputs, outputs)))
+        self.kernel = nnx.Param(normal(rngs.params(), (size, size, inputs, outputs), std))
         self.stride, self.padding, self.dtype = stride, ((size - 1) // 2, size // 2) if padded else (0, 0), dtype
 
     def __call__(self, x: Maps) -> Maps:

@@ -1,22 +1,28 @@
 """The parts of SE-PyramidNet: Han, Kim and Kim's bottleneck unit (2017), with Hu, Shen and Sun's gate (2018)."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from flax import nnx
 from jax.typing import DTypeLike
+from jaxtyping import Array
 
 from jaxwir.nn import ops
-from jaxwir.nn.layers import BatchNorm, Conv, Logits
+from jaxwir.nn.layers import BatchNorm, Conv, Logits, normal
 from jaxwir.nn.ops import Maps
 from jaxwir.nn.units import EXPANSION
 
-_DENSE = nnx.initializers.variance_scaling(1 / 3, "fan_in", "normal")  # PyTorch's variance
+
+def _dense_init(key: Array, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
+    return normal(key, shape, (3 * shape[0]) ** -0.5)  # PyTorch's variance
 
 
 class SqueezeExcite(nnx.Module):
     """y = x · sigmoid(W₂ ReLU(W₁ x̄ + b₁) + b₂), where x̄ is each channel's mean over the pixels."""
 
     def __init__(self, channels: int, hidden: int, rngs: nnx.Rngs) -> None:
-        self.squeeze = nnx.Linear(channels, hidden, kernel_init=_DENSE, rngs=rngs)
-        self.excite = nnx.Linear(hidden, channels, kernel_init=_DENSE, rngs=rngs)
+        self.squeeze = nnx.Linear(channels, hidden, kernel_init=_dense_init, rngs=rngs)
+        self.excite = nnx.Linear(hidden, channels, kernel_init=_dense_init, rngs=rngs)
 
     def __call__(self, x: Maps) -> Maps:
         gate = nnx.sigmoid(self.excite(nnx.relu(self.squeeze(ops.channel_means(x)))))

@@ -85,5 +85,5 @@ def expect(what: str, result: Any, shape: tuple[int, ...], kind: type = jnp.floa
 
 
 def initialise(build: Callable[[], nnx.Module]) -> Weights:
-    """A model's first weights, from one compiled program."""
-    return jax.device_get(jax.jit(lambda: split(build())[1])())
+    """A model's first weights. Eager draws share their compiled code, where one program would compile each."""
+    return jax.device_get(split(build())[1])

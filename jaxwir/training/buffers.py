@@ -20,8 +20,9 @@ class Buffers:
 
     @classmethod
     def of(cls, weights: Weights, matrices: Mapping[str, tuple[int, int]]) -> "Buffers":
+        """Like weights of successive units lie side by side, so that a form can read them as one slice."""
         members: dict = {}
-        for name, x in weights.items():
+        for name, x in sorted(weights.items(), key=lambda item: item[0].split(".")[-2:]):
             members.setdefault((x.dtype.name, matrices.get(name, ())), {})[name] = x.shape
         return cls(members)
 

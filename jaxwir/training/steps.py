@@ -128,6 +128,9 @@ class Stepper:
         arrays = images, jax.nn.one_hot(labels, self._classes)
         images, targets = lax.with_sharding_constraint(arrays, devices.batched(self._mesh))
         batch = self._augment(augment_key, Batch(images, targets, step / fixed.steps, fixed.conditions))
+        # Or XLA may spread the buffers over the devices, and then gather each weight by itself.
+        whole = functools.partial(lax.with_sharding_constraint, shardings=devices.replicated(self._mesh))
+        state = whole(state)
         statistics = self._statistics.split(state.statistics)
 
         def loss(params: Weights) -> tuple[Array, tuple[dict, Weights]]:
@@ -137,9 +140,10 @@ class Stepper:
 
         grads, (outputs, after) = jax.grad(self._relaid(loss), has_aux=True)(self._params.split(state.params))
         optimizer, dtype = self._stage.recipe.optimizer, jnp.float32 if self._on_cpu else jnp.bfloat16
+        grads, after = whole(self._params.join(grads)), whole(self._statistics.join(after))
         update = functools.partial(optimizers.update, optimizer, rate, fixed.weight_decay, step, dtype)
-        updated = list(map(update, state.params, self._params.join(grads), state.moments))
-        state = State([x for x, _ in updated], self._statistics.join(after), [moments for _, moments in updated])
+        updated = list(map(update, state.params, grads, state.moments))
+        state = State([x for x, _ in updated], after, [moments for _, moments in updated])
         return state, _averages(*outputs).single_from_model_output(**outputs)
 
     def _steps(

@@ -1,6 +1,7 @@
 """The trainer: its arithmetic, its batches, and what it survives."""
 
 import json
+import re
 import subprocess
 import time
 
@@ -38,6 +39,9 @@ def one_step(shared, mesh, room=None):
     )
     window, key = Feed(sources.load(patterns(), 8).train, 16, (0,), mesh, room).window(0), jax.random.key(0)
     stepper.compile(window, key)
+    # Every device holds every weight whole. Only CutMix moves images between them.
+    moved = re.findall(r"= (\S+) (?:all-gather|all-to-all|collective-permute)\(", stepper._compiled.as_text())
+    assert len(moved) <= 4, moved
     before = stepper.state
     stepper.advance(window, key, 0, 1)
     assert all(array.is_deleted() for array in before.params), "the old buffers were not donated"

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxwir.backends import folding, pyramid
-from jaxwir.backends.cpu import ops
+from jaxwir.backends.cpu import ops, stacks
 from jaxwir.backends.cpu.blocks import KEPT, blockwise, keep, measured, scan
 from jaxwir.backends.cpu.convnets import Folded, convolve, moments_of, observe, train_layers
 from jaxwir.backends.cpu.layouts import as_array, laid_out, pack, whole
@@ -60,10 +60,10 @@ def _branch_affine(unit: pyramid.Padded, pooled: Float[Array, "batch width"], gr
     Both follow from the narrow maps h, through their `pooled` means and `gram` = E[hᵀh]: hW has the mean E[h]W and
     the variance diag(Wᵀ Cov[h] W).
     """
-    mean, width = pooled.mean(0), len(gram)
-    rows = jnp.concatenate([gram - jnp.outer(mean, mean), pooled, mean[None]])
-    spread, pooled, mean = jnp.split(jnp.matmul(rows, unit.expand, precision="highest"), [width, len(rows) - 1])
-    moments = mean[0], jnp.maximum((spread * unit.expand).sum(0), 0)
+    mean = pooled.mean(0)
+    rows = jnp.concatenate([gram - jnp.outer(mean, mean), mean[None]])  # without `pooled`, which devices share out
+    spread, pooled = (jnp.matmul(x, unit.expand, precision="highest") for x in (rows, pooled))
+    moments = spread[-1], jnp.maximum((spread[:-1] * unit.expand).sum(0), 0)
     norm = unit.norms[3].normalising(*moments)
     factor = unit.gate(norm(pooled)) if unit.gate else jnp.ones_like(pooled)
     return Affine(factor * norm.scale, factor * norm.shift), moments
@@ -109,10 +109,8 @@ def _train_stack(units: Sequence[PyramidUnit], maps: AnyMaps, dtype: DTypeLike) 
         x, moments = body(x, pyramid.pad(units[0], x.shape[-1], width))
         pyramid.record(units[0], moments, pixels, x.pixels)
         return x
-    stacked = jax.tree.map(lambda *x: jnp.stack(x), *(pyramid.pad(unit, EXPANSION * width, width) for unit in units))
-    x, moments = scan(body, x.with_channels(EXPANSION * width), stacked)
-    for index, unit in enumerate(units):
-        pyramid.record(unit, jax.tree.map(lambda x, index=index: x[index], moments), pixels, pixels)
+    x, moments = scan(body, x.with_channels(EXPANSION * width), stacks.stack(units, width))
+    stacks.record(units, moments, pixels)
     return x
 
 
@@ -142,9 +140,9 @@ class PyramidNet(backbones.PyramidNet):
 
     def _units(self, x: AnyMaps, start: int, stop: int) -> Planar:
         if not hasattr(self, "folded"):
-            stacks = itertools.groupby(self.units[start:stop], lambda u: (_width(u), u.spatial.stride == 2 and id(u)))
-            for _, stack in stacks:
-                x = _train_stack(list(stack), x, self.stem.conv.dtype)
+            groups = itertools.groupby(self.units[start:stop], lambda u: (_width(u), u.spatial.stride == 2 and id(u)))
+            for _, group in groups:
+                x = _train_stack(list(group), x, self.stem.conv.dtype)
             return whole(x).with_channels(len(self.units[stop - 1].norm4.scale))
         units: list = self.folded[1:]
         # One loop for each size of map, since smaller maps fit the cache in larger blocks.

@@ -98,7 +98,7 @@ class Assembly(Assembler[UavSettings]):
         """Random or pretrained networks, and sampling kernels pre-trained on an even sample of the training images."""
         sources = {part: source for part, source in vars(self.settings.pretrained).items() if source}
         arrays = {part: pretrained.read(source) for part, source in sources.items()}
-        model = self._build()  # eagerly: most layers share a shape, so that compiles far less than one program
+        model = self._build()
         for part, source in sources.items():
             pretrained.load(model.policy.image if part == "policy" else model.classifier.trunk, arrays[part], source)
         sample = data.train.images[:: max(data.train.images.size // _PRETRAINING_VALUES, 1)]
