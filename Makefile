@@ -11,7 +11,7 @@ run: .venv/base
 	$(BIN)/python -m jaxwir.main --config=configs/e2e.py $(ARGS)
 
 test: .venv/test
-	$(BIN)/python -m pytest -n 2 --dist=loadgroup $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist=loadgroup $(ARGS)
 
 lint: .venv/test
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ import uuid
 from pathlib import Path
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # several processes share a GPU
+os.environ["OMP_NUM_THREADS"] = "1"  # the workers share the cores, and idle threads spin
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Google's clients get no credentials, and no address but a closed port on loopback, until a test starts a server.
 os.environ.update(dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"), "127.0.0.1:9"))
@@ -15,7 +16,7 @@ os.environ.update(STORAGE_EMULATOR_HOST="http://127.0.0.1:9", FSSPEC_GCS_TOKEN="
 os.environ.update(GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false", no_proxy=f"127.0.0.1,{os.environ.get('no_proxy', '')}")
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # The suite's time is mostly compiling, which is quicker with less optimising.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
 if "JAXWIR_TEST_CACHE" not in os.environ:  # workers and subprocesses inherit it
     os.environ["JAXWIR_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = _own_cache = tempfile.mkdtemp(prefix="jaxwir-")
 else:
@@ -43,6 +44,12 @@ def pytest_runtest_setup(item):
 
 def pytest_unconfigure():
     shutil.rmtree(_own_cache, ignore_errors=True)
+
+
+@pytest.fixture
+def plain(monkeypatch):
+    """Networks without their forms compile faster. This is for tests of what surrounds a network."""
+    monkeypatch.setenv("JAXWIR_BACKEND", "plain")
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import pytest
 from support import ROOT
 
 pytest.importorskip("torch", reason="needs the peer extra")
+pytestmark = pytest.mark.usefixtures("plain")
 
 
 def script(name, *flags):

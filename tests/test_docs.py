@@ -70,12 +70,14 @@ def test_the_study_example(tmp_path, capsys):
     assert not (tmp_path / "a").exists()
 
 
+@pytest.mark.usefixtures("plain")
 def test_the_python_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(code("python.md", "python"), {})
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["0.0", "10.0", "20.0"]
 
 
+@pytest.mark.usefixtures("plain")
 def test_the_drone_example_with_its_plug_ins(tmp_path, monkeypatch, capsys):
     parts, example = examples("uav-python.md", "python")
     (tmp_path / "parts.py").write_text(parts)

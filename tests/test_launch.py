@@ -156,6 +156,7 @@ def test_a_machine_without_an_accelerator_fails_loudly(cloud, bucket, capsys, mo
 
 @pytest.mark.xdist_group("hosts")
 @pytest.mark.cpu_devices
+@pytest.mark.usefixtures("plain")
 def test_a_pre_empted_pod_resumes_in_the_bucket(cloud, bucket, shared, lone, capsys, monkeypatch):
     monkeypatch.delenv("FAKE_JOB")
     monkeypatch.setenv("FAKE_ACCELERATOR", "1")

@@ -7,13 +7,15 @@ has one, replaces those weights by whatever inference reads. Forms exist only wh
 import contextlib
 import contextvars
 import importlib
+import os
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Literal, cast, get_args
 
 import jax
 from flax import nnx
 
 from jaxwir.backends.cpu.relayout import relaid
+from jaxwir.errors import JaxwirError
 
 __all__ = ["Name", "convert", "current", "relaid", "using"]
 
@@ -23,7 +25,11 @@ _chosen: contextvars.ContextVar[Name | None] = contextvars.ContextVar("backend",
 
 
 def current() -> Name:
-    return _chosen.get() or ("cpu" if jax.default_backend() == "cpu" else "accelerator")
+    """That of `using`, or else that of JAXWIR_BACKEND, or else the device's own."""
+    name = _chosen.get() or os.environ.get("JAXWIR_BACKEND")
+    if name and name not in get_args(Name):
+        raise JaxwirError(f"JAXWIR_BACKEND must be plain, accelerator or cpu, not {name!r}")
+    return cast(Name, name or ("cpu" if jax.default_backend() == "cpu" else "accelerator"))
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ import pytest
 from flax import nnx
 
 from jaxwir import backends
+from jaxwir.errors import JaxwirError
 from jaxwir.nn import backbones, cnns, codecs, layers, resnet, sensing
 from jaxwir.runtime import devices, pure
 
@@ -137,3 +138,13 @@ def test_a_layer_put_into_a_built_in_network_is_kept(backend):
         backends.convert(form, frozen=[form])
     with jax.default_matmul_precision("highest"):
         np.testing.assert_allclose(*jax.jit(lambda: [halves(1)(net, x) for net in (form, plain)])(), atol=1e-4)
+
+
+def test_the_environment_chooses_a_backend_unless_the_code_does(monkeypatch):
+    monkeypatch.setenv("JAXWIR_BACKEND", "plain")
+    with backends.using("cpu"):
+        assert backends.current() == "cpu"
+    assert backends.current() == "plain"
+    monkeypatch.setenv("JAXWIR_BACKEND", "gpu")
+    with pytest.raises(JaxwirError, match="must be plain, accelerator or cpu"):
+        backends.current()

@@ -67,6 +67,7 @@ def test_a_study_of_format_4(tmp_path):
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
+@pytest.mark.usefixtures("plain")
 def test_an_unfinished_run_of_format_4_ends_where_its_own_release_ended(optimizer, tmp_path):
     folder = shutil.copytree(FORMATS / "unfinished" / optimizer, tmp_path / "run")
     run = jaxwir.run(folder / "run.json", folder, data=patterns())
