@@ -72,7 +72,11 @@ class Assembly(Assembler[E2eSettings]):
         return backbone.front(jnp.zeros((PROBE_BATCH, side, side, 3)), cut)
 
     def feature_shape(self, cut: int) -> tuple[int, ...]:
-        return jax.eval_shape(lambda: self.features(self.backbone(nnx.Rngs(0)), cut)).shape[1:]
+        def features() -> jax.Array:
+            (backbone := self.backbone(nnx.Rngs(0))).eval()  # which leaves less to trace
+            return self.features(backbone, cut)
+
+        return jax.eval_shape(features).shape[1:]
 
     def check_backbone(self) -> tuple[int, ...]:
         """The shape of one image's features at the cut, once both halves have been tried."""
