@@ -73,7 +73,7 @@ def test_an_unfinished_run_of_format_4_ends_where_its_own_release_ended(optimize
     run = jaxwir.run(folder / "run.json", folder, data=patterns())
     expected = np.load(folder / "expected.npz")["symbols"]
     # Adam magnifies the rounding in gradients that should be zero. Losing its moments would cost 0.18 or more.
-    tolerance = 2e-3 if optimizer == "sgd" else 0.03
+    tolerance = 2e-3 if optimizer == "sgd" else 0.02
     np.testing.assert_allclose(run.transmit(patterns()["x_test"][:4]), expected, atol=tolerance)
 
 
